@@ -1,0 +1,1 @@
+"""Special functions, samplers and small linear algebra."""
