@@ -1,0 +1,30 @@
+"""Replacements for the JAX primitives that XLA's CPU back end evaluates one element at a time.
+
+Each takes the primitive's float64 operands and returns its result. They work on the bits of a float, so
+they must be swapped in after differentiation. Like XLA's own arithmetic, they read subnormals as zero.
+
+exp, expm1, logistic, tanh, atan, sinh and cosh already vectorise. sin, cos and tan do not, but reducing a
+huge argument correctly takes a table look-up, so they stay with XLA.
+"""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from jaxmle.numerics.elementary import asinh, atanh, log, log1p
+from jaxmle.numerics.gamma import digamma, lgamma, trigamma
+from jaxmle.numerics.normal import erf, erfc
+from jaxmle.numerics.power import power
+
+SWAPS: dict[str, Callable[..., Array]] = {
+    "log": log,
+    "log1p": log1p,
+    "pow": power,
+    "asinh": asinh,
+    "atanh": atanh,
+    "lgamma": lgamma,
+    "digamma": digamma,
+    "trigamma": trigamma,  # not a primitive: it stands for polygamma(1, x)
+    "erf": erf,
+    "erfc": erfc,
+}
