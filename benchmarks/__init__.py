@@ -1,0 +1,1 @@
+"""jaxmle beside its peers: `python -m benchmarks` and `python -m benchmarks.targets`."""

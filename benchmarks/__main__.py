@@ -1,0 +1,43 @@
+"""Fit batches of datasets with jaxmle and its peers, and print the comparison as Markdown."""
+
+import argparse
+
+from benchmarks import machine, tables
+from benchmarks.contenders import CONTENDERS, entrants, require
+from benchmarks.race import race
+from benchmarks.workloads import HELD_OUT, WORKLOADS
+
+SUITES = {"Workloads": WORKLOADS, "Held-out workloads": HELD_OUT}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *HELD_OUT], default=list(WORKLOADS))
+    which.add_argument("--held-out", action="store_true", help="run the workloads that were never tuned on")
+    parser.add_argument("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
+    parser.add_argument("--datasets", type=int, help="datasets in each batch (default: the workload's own)")
+    arguments = parser.parse_args()
+    if arguments.datasets is not None and arguments.datasets < 1:
+        parser.error("--datasets must be at least 1")
+    if arguments.held_out:
+        arguments.workloads = list(HELD_OUT)
+    if not arguments.workloads:
+        parser.error("there are no held-out workloads")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    contenders = {name: CONTENDERS[name] for name in arguments.contenders}
+    for name in arguments.workloads:
+        require(entrants((WORKLOADS | HELD_OUT)[name], contenders).values())
+    for title, suite in SUITES.items():
+        chosen = [name for name in arguments.workloads if name in suite]
+        if races := {name: race(suite[name], contenders, arguments.datasets) for name in chosen}:
+            print(tables.report(title, races), end="\n\n", flush=True)
+    print(machine.describe())
+
+
+if __name__ == "__main__":
+    main()
