@@ -9,10 +9,14 @@ from jaxmle.numerics.elementwise import TINY, choose, from_bits, polynomial, to_
 
 _SQRT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.int64)
 
-# (2 atanh(s) / s - 2) / s² in s², for |s| ≤ 3 - 2√2; error 2e-18.
-_ATANH = (
-    0.6666666666666736, 0.39999999999404545, 0.2857142874434207, 0.22222198389889572,
-    0.18183573328540206, 0.1531382794834993, 0.1479813590155294,
+# (f - log(1 + f)) / f², for √½ ≤ 1 + f ≤ √2; error 2e-17.
+_SHORTFALL_NUMERATOR = (
+    0.49999999999999994, 1.2821957004569078, 1.1919149811381253, 0.48444417618653357,
+    0.08098904719572332, 0.003947199444255616,
+)  # fmt: skip
+_SHORTFALL_DENOMINATOR = (
+    1.0, 3.2310580675804825, 4.037868673996531, 2.445271767913799,
+    0.7323148297052844, 0.09731080085536395, 0.004028382619525776,
 )  # fmt: skip
 
 # (sin(πt) / (πt) - 1) / t² in t², for |t| ≤ 1/2; error 4e-17.
@@ -31,13 +35,16 @@ def split_exponent(x: Array) -> tuple[Array, Array]:
     return lax.convert_element_type(lax.convert_element_type(exponent, np.int32), np.float64), mantissa
 
 
+def _shortfall(f: Array) -> Array:
+    """f - log(1 + f) for √½ ≤ 1 + f ≤ √2."""
+    # The division comes last: XLA ends a kernel at any quotient that is used twice.
+    numerator = lax.mul(lax.mul(f, f), polynomial(f, _SHORTFALL_NUMERATOR))
+    return lax.div(numerator, polynomial(f, _SHORTFALL_DENOMINATOR))
+
+
 def _log_from_parts(exponent: Array, f: Array) -> Array:
-    """k log 2 + log(1 + f), by log(1 + f) = 2 atanh(s) with s = f / (2 + f)."""
-    s = lax.div(f, lax.add(f, 2.0))
-    square = lax.mul(s, s)
-    # 2s = f - sf, which keeps the rounding error of s out of the leading term.
-    correction = lax.mul(s, lax.sub(f, lax.mul(square, polynomial(square, _ATANH))))
-    return lax.add(lax.mul(exponent, math.log(2)), lax.sub(f, correction))
+    """k log 2 + log(1 + f)."""
+    return lax.add(lax.mul(exponent, math.log(2)), lax.sub(f, _shortfall(f)))
 
 
 def _log_at_edges(x: Array) -> Array:
@@ -65,6 +72,13 @@ def log1p(x: Array) -> Array:
     f = choose(lax.eq(exponent, 0.0), x, lax.sub(mantissa, 1.0))
     value = choose(lax.lt(lax.abs(x), 2.0**-54), x, _log_from_parts(exponent, f))
     return choose(_is_regular(shifted), value, _log_at_edges(shifted))
+
+
+def log1p_minus_x(x: Array) -> Array:
+    """log(1 + x) - x for finite x > -1, without cancellation near zero."""
+    exponent, mantissa = split_exponent(lax.add(x, 1.0))
+    f = choose(lax.eq(exponent, 0.0), x, lax.sub(mantissa, 1.0))
+    return (exponent * math.log(2) + (f - x)) - _shortfall(f)
 
 
 def atanh(x: Array) -> Array:
