@@ -49,7 +49,8 @@ def nanoseconds(run: Callable[[], object], elements: int = DRAWS, repeats: int =
 
 def time_function(function: Callable[..., Array], operands: int) -> float:
     """Sum the function over each dataset, as a likelihood pass does."""
-    data = jnp.asarray(np.random.default_rng(0).uniform(0.05, 0.95, (DRAWS // 2_000, operands, 2_000)))
+    # One array an operand: a kernel that takes two slices of one mapped array does not vectorise.
+    data = list(jnp.asarray(np.random.default_rng(0).uniform(0.05, 0.95, (operands, DRAWS // 2_000, 2_000))))
     run = jax.jit(partial(lax.map, lambda rows: function(*rows).sum()), compiler_options=WIDE_VECTORS)
     return nanoseconds(partial(run, data))
 
