@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason=f"R's reference fits 
 
 
 def read_csv(path):
-    return pd.read_csv(path, float_precision="round_trip")
+    return pd.read_csv(path)
 
 
 def load(case):

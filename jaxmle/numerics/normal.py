@@ -1,8 +1,11 @@
 """The error function and its complement, in float64 code that vectorises on a CPU."""
 
+import math
+
 from jax import Array, lax
 
 from jaxmle.numerics.elementwise import choose, leading_bits, polynomial, with_sign_of
+from jaxmle.numerics.exponential import exp
 
 _ERF_POLYNOMIAL_BELOW = 0.75
 _UNDERFLOW_FROM = 28.0
@@ -27,6 +30,17 @@ _SCALED_ERFC_DENOMINATOR = (
 )  # fmt: skip
 
 
+def _scaled_erfc_near(a: Array) -> Array:
+    return polynomial(a, _SCALED_ERFC_NUMERATOR) / polynomial(a, _SCALED_ERFC_DENOMINATOR)
+
+
+def scaled_erfc(a: Array) -> Array:
+    """exp(a²) erfc(a) for a ≥ 0. Far out, by its asymptotic series."""
+    inverse = 1.0 / a
+    series = polynomial(inverse * inverse / 2, (1.0, -1.0, 3.0, -15.0, 105.0, -945.0, 10395.0))
+    return choose(a > _UNDERFLOW_FROM, series * inverse / math.sqrt(math.pi), _scaled_erfc_near(a))
+
+
 def _erfc_of_size(x: Array) -> Array:
     """erfc |x|."""
     a = lax.abs(x)
@@ -34,8 +48,8 @@ def _erfc_of_size(x: Array) -> Array:
     # Rounding a² would cost a² ulp. The head's square is exact, and a Taylor series covers the rest.
     head = leading_bits(a, 26)
     rest = (head - a) * (head + a)
-    scaled = polynomial(a, _SCALED_ERFC_NUMERATOR) / polynomial(a, _SCALED_ERFC_DENOMINATOR)
-    return lax.exp(-(head * head)) * (scaled + scaled * polynomial(rest, (0.0, 1.0, 1 / 2, 1 / 6)))
+    scaled = _scaled_erfc_near(a)
+    return exp(-(head * head)) * (scaled + scaled * polynomial(rest, (0.0, 1.0, 1 / 2, 1 / 6)))
 
 
 def erf(x: Array) -> Array:

@@ -1,9 +1,9 @@
-"""Replacements for the JAX primitives that XLA's CPU back end evaluates one element at a time.
+"""Replacements for the JAX primitives that XLA's CPU back end evaluates slowly, most of them unvectorised.
 
 Each takes the primitive's float64 operands and returns its result. They work on the bits of a float, so
 they must be swapped in after differentiation. Like XLA's own arithmetic, they read subnormals as zero.
 
-exp, expm1, logistic, tanh, atan, sinh and cosh already vectorise. sin, cos and tan do not, but reducing a
+expm1, tanh, atan, sinh and cosh already vectorise. sin, cos and tan do not, but reducing a
 huge argument correctly takes a table look-up, so they stay with XLA.
 """
 
@@ -12,11 +12,14 @@ from collections.abc import Callable
 from jax import Array
 
 from jaxmle.numerics.elementary import asinh, atanh, log, log1p
+from jaxmle.numerics.exponential import exp, logistic
 from jaxmle.numerics.gamma import digamma, lgamma, trigamma
 from jaxmle.numerics.normal import erf, erfc
 from jaxmle.numerics.power import power
 
 SWAPS: dict[str, Callable[..., Array]] = {
+    "exp": exp,
+    "logistic": logistic,
     "log": log,
     "log1p": log1p,
     "pow": power,

@@ -1,0 +1,3 @@
+from jaxmle.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""From a log-density to one pass that yields value, score and information."""

@@ -1,0 +1,148 @@
+"""From a scalar graph back to JAX: columns as vectors, and all sums over rows in one reduction."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array, lax
+
+from jaxmle.compiler.graph import Node, Recurrence, ancestors
+from jaxmle.compiler.machine import swapped
+
+_BITWISE = {"and": lax.bitwise_and, "or": lax.bitwise_or, "not": lax.bitwise_not}
+_WAITS = ("sum", "state", "last")
+
+
+def _reads(node: Node) -> tuple[Node, ...]:
+    if node.op == "custom":
+        return node.args[:1]
+    if node.op == "state":
+        return node.detail.first[node], node.detail.next[node]
+    return node.args
+
+
+def needed(roots: Iterable[Node]) -> list[Node]:
+    """Every node that evaluating the roots involves."""
+    return ancestors(roots, _reads)
+
+
+def invariants(roots: Sequence[Node]) -> list[Node]:
+    """The values that depend on data alone and are worth keeping from step to step."""
+
+    def recomputed(node: Node) -> bool:
+        # A multiplication costs less than loading its result.
+        return node.live or (node.rows > 0 and node.op == "mul")
+
+    nodes = ancestors(roots, lambda node: _reads(node) if recomputed(node) else ())
+    return [node for node in nodes if not recomputed(node) and node.op != "const"]
+
+
+def _as_rows(value: Any, rows: int) -> Any:
+    return value if np.ndim(value) or not rows else lax.broadcast(value, (rows,))
+
+
+def _compute(node: Node, args: list[Any], fast: bool) -> Any:
+    if node.op == "const":
+        return node.detail
+    if node.op == "custom":
+        return args[0]
+    if node.op == "window":
+        start, stop, step = node.detail
+        return lax.slice(args[0], [start], [stop], [step]).reshape([node.rows] * (node.rows > 0))
+    rows = max((arg.shape[0] for arg in args if np.ndim(arg)), default=0)
+    if node.op == "select":
+        return lax.select(args[0], _as_rows(args[1], rows), _as_rows(args[2], rows))
+    if node.op == "times":
+        product = lax.mul(*args)
+        vanishes = lax.eq(args[0], 0.0) & lax.eq(args[1], args[1])
+        return lax.select(vanishes, lax.full_like(product, 0), product)
+    if node.detail is None:
+        return (_BITWISE.get(node.op) or getattr(lax, node.op))(*args)
+    result = swapped(node.op, *args) if fast else NotImplemented
+    return (
+        node.detail.function(*(_as_rows(arg, rows) for arg in args)) if result is NotImplemented else result
+    )
+
+
+class _Emitter:
+    def __init__(self, known: Mapping[Node, Any], fast: bool) -> None:
+        self.values, self.fast = dict(known), fast
+
+    def inputs(self, node: Node) -> tuple[Node, ...]:
+        return () if node in self.values or node.op in ("state", "last") else _reads(node)
+
+    def evaluate(self, roots: Sequence[Node]) -> list[Any]:
+        pending = [node for node in ancestors(roots, self.inputs) if node not in self.values]
+        while pending:
+            for node in pending:
+                if node.op not in _WAITS and node not in self.values and self.ready(node):
+                    self.values[node] = _compute(node, [self.values[arg] for arg in _reads(node)], self.fast)
+            pending = [node for node in pending if node not in self.values]
+            carried = [node for node in pending if node.op in ("state", "last")]
+            if carried:
+                # The latest recurrence first: it may need more of an earlier one than the roots do.
+                latest = _recurrence_of(
+                    max(carried, key=lambda node: min(n.id for n in _recurrence_of(node).first))
+                )
+                self.scan(latest, [node for node in carried if _recurrence_of(node) is latest], carried)
+            else:
+                self.reduce([node for node in pending if node.op == "sum" and self.ready(node)])
+        return [self.values[root] for root in roots]
+
+    def ready(self, node: Node) -> bool:
+        return all(arg in self.values for arg in _reads(node))
+
+    def reduce(self, sums: list[Node]) -> None:
+        for _, group in itertools.groupby(sorted(sums, key=_rows_summed), _rows_summed):
+            nodes = list(group)
+            columns = [_as_rows(self.values[node.args[0]], _rows_summed(node)) for node in nodes]
+            zeros = [np.zeros((), node.dtype) for node in nodes]
+            totals = lax.reduce(columns, zeros, lambda a, b: [*map(lax.add, a, b)], [0])
+            self.values.update(zip(nodes, totals, strict=True))
+
+    def scan(self, recurrence: Recurrence, wanted: list[Node], carried: list[Node]) -> None:
+        def own(node: Node) -> bool:
+            return node.op == "state" and node.detail is recurrence
+
+        kept = [node for node in wanted if own(node)]
+        asked = [node if own(node) else node.args[0] for node in wanted]
+        reached = ancestors(asked, lambda node: (recurrence.next[node],) if own(node) else self.inputs(node))
+        states = [node for node in reached if own(node)]
+        looped = set(states)
+        for node in reached:
+            if not looped.isdisjoint(self.inputs(node)):
+                looped.add(node)
+        # What does not depend on the carry is computed for all rows at once, before the loop.
+        following = [recurrence.next[state] for state in states]
+        used = {*following, *(arg for node in looped for arg in self.inputs(node))}
+        outside = [node for node in reached if node in used and node not in looped]
+        earlier = [node for node in carried if _recurrence_of(node) is not recurrence]
+        self.evaluate([*outside, *(recurrence.first[state] for state in states), *earlier])
+        shared = {node: self.values[node] for node in outside if not np.ndim(self.values[node])}
+        by_row = [node for node in outside if node not in shared]
+
+        def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
+            known = {**shared, **dict(zip([*states, *by_row], [*carry, *row], strict=True))}
+            return _Emitter(known, self.fast).evaluate(following), [known[state] for state in kept]
+
+        first = [self.values[recurrence.first[state]] for state in states]
+        columns = [self.values[node] for node in by_row]
+        last, histories = lax.scan(step, first, columns, length=states[0].rows, reverse=recurrence.reverse)
+        self.values.update(zip(kept, histories, strict=True))
+        self.values.update({node: last[states.index(node.args[0])] for node in wanted if not own(node)})
+
+
+def _recurrence_of(node: Node) -> Recurrence:
+    return (node.args[0] if node.op == "last" else node).detail
+
+
+def _rows_summed(node: Node) -> int:
+    return node.args[0].rows
+
+
+def evaluate(roots: Sequence[Node], known: Mapping[Node, Any], fast: bool) -> list[Any]:
+    """The roots' values, given those of the leaves. With `fast`, special functions are swapped for ours."""
+    return _Emitter(known, fast).evaluate(roots)

@@ -1,0 +1,118 @@
+"""One pass over the data that yields the log-likelihood, the score and the Hessian."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxmle.compiler import emit
+from jaxmle.compiler.derivatives import score_and_hessian
+from jaxmle.compiler.graph import Unsupported
+from jaxmle.compiler.jaxprs import Rule, all_equations, under_rules
+from jaxmle.compiler.likelihood import Dataset, Likelihood
+from jaxmle.compiler.machine import CPU_SWAPS
+from jaxmle.compiler.translate import Translation
+
+# Past these, compiling the graph takes longer than it is likely to save.
+MOST_PARAMS = 32
+MOST_OPERATIONS = 6_000
+_TANGENT_ELEMENTS = 2**24  # bounds the memory of a plain Hessian: rows times directions at once
+
+
+class Expansion(NamedTuple):
+    """A function's value and first two derivatives at a point."""
+
+    value: Array
+    gradient: Array
+    hessian: Array
+
+
+class Objective(NamedTuple):
+    prepare: Callable[[Dataset], Any]  # once a fit: whatever depends on the data alone
+    expand: Callable[[Array, Any], Expansion]  # once a step, at the flat parameters
+    compiled: bool
+
+
+def pull_back(expansion: Expansion, function: Callable[[Array], Array], x: Array) -> Expansion:
+    """The chain rule: from an expansion at `function(x)` to one at `x`."""
+    value, gradient, hessian = expansion
+    jacobian = jax.jacfwd(function)(x)
+    bending = jax.jacfwd(jax.jacfwd(lambda x: (gradient * function(x)).sum()))(x)
+    return Expansion(value, gradient @ jacobian, jacobian.T @ hessian @ jacobian + bending)
+
+
+def differentiable_in_reverse(likelihood: Likelihood) -> bool:
+    """False for a `while_loop`. Loops inside a custom rule do not count: the rule stands in for them."""
+    outside_rules = all_equations(likelihood.closed.jaxpr, lambda eqn: "custom" not in eqn.primitive.name)
+    return all(eqn.primitive.name != "while" for eqn in outside_rules)
+
+
+def value_and_gradient(likelihood: Likelihood, function: Callable[[Array], Array]) -> Callable[[Array], Any]:
+    if differentiable_in_reverse(likelihood):
+        return jax.value_and_grad(function)
+    return lambda x: jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)[::-1]
+
+
+def autodiff(likelihood: Likelihood, function: Callable[[Array], Array], x: Array, n: int) -> Expansion:
+    """Plain forward-over-reverse autodiff of a function that is built on the likelihood."""
+
+    def along(direction: Array) -> tuple[Any, Array]:
+        primal, (_, curvature) = jax.jvp(value_and_gradient(likelihood, function), [x], [direction])
+        return primal, curvature
+
+    at_once, directions = max(1, _TANGENT_ELEMENTS // n), np.eye(x.size)
+    if at_once >= x.size:
+        (value, gradient), hessian = jax.vmap(along, out_axes=(None, 0))(directions)
+    else:
+        value, gradient = value_and_gradient(likelihood, function)(x)
+        hessian = lax.map(lambda direction: along(direction)[1], directions, batch_size=at_once)
+    return Expansion(value, gradient, (hessian + hessian.T) / 2)
+
+
+def plain_objective(likelihood: Likelihood, n: int, fast: bool) -> Objective:
+    def expand(params: Array, data: Dataset) -> Expansion:
+        return autodiff(likelihood, lambda params: likelihood.total(params, data), params, n)
+
+    return Objective(lambda data: data, under_rules(expand, CPU_SWAPS) if fast else expand, compiled=False)
+
+
+def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: bool) -> Objective:
+    """The pass by way of the scalar graph. Raises `Unsupported` where there is none."""
+    if likelihood.closed.in_avals[0].size > MOST_PARAMS:
+        raise Unsupported("many parameters")
+    translation = Translation(likelihood, n, weighted)
+    size, derive = len(translation.params), translation.derive
+    score, hessian = score_and_hessian(translation.scalarizer, translation.root, translation.params)
+    outputs = list(dict.fromkeys([translation.root, *score, *hessian]))
+    if len(emit.needed(outputs)) > MOST_OPERATIONS:
+        raise Unsupported("many operations")
+    position = {node: i for i, node in enumerate(outputs)}
+    order = np.array([position[node] for node in [*score, *hessian]])
+    invariants = emit.invariants(outputs)
+    rules: Mapping[str, Rule] = CPU_SWAPS if fast else {}
+
+    def prepare(data: Dataset) -> list[Array]:
+        return emit.evaluate(invariants, translation.inputs(data, rules), fast)
+
+    def expand(params: Array, prepared: list[Array]) -> Expansion:
+        leaves = jnp.unstack(derive(params) if derive else params)
+        known = dict(zip([*translation.params, *invariants], [*leaves, *prepared], strict=True))
+        values = emit.evaluate(outputs, known, fast)
+        derivatives = jnp.stack(values).at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        expansion = Expansion(values[0], derivatives[:size], derivatives[size:].reshape(size, size))
+        return pull_back(expansion, derive, params) if derive else expansion
+
+    return Objective(prepare, expand, compiled=True)
+
+
+def build_objective(likelihood: Likelihood, n: int, weighted: bool, fast: bool) -> Objective:
+    """With `fast`, special functions are swapped for versions that vectorise on a CPU."""
+    try:
+        return compiled_objective(likelihood, n, weighted, fast)
+    except Unsupported:
+        return plain_objective(likelihood, n, fast)

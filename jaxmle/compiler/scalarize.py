@@ -1,0 +1,295 @@
+"""From a jaxpr on small arrays to a graph of scalars."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from jaxmle.compiler.graph import FLOAT, Graph, Node, Recurrence, Unsupported, ancestors
+from jaxmle.compiler.jaxprs import CALLS, bind, jax_function, needed_for
+from jaxmle.compiler.rearrange import REARRANGEMENTS
+
+MOST_ELEMENTS = 2_500
+MOST_UNROLLED = 64
+
+# The graph and its differentiation know these by name.
+ARITHMETIC = {"add", "sub", "mul", "div", "neg", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
+ELEMENTWISE = set(
+    """abs acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp convert_element_type
+    cos cosh digamma erf erf_inv erfc exp exp2 expm1 floor igamma igamma_grad_a igammac integer_pow is_finite
+    lgamma log log1p logistic max min nextafter polygamma pow regularized_incomplete_beta rem round rsqrt sign
+    sin sinh sqrt stop_gradient tan tanh xor zeta""".split()  # noqa: SIM905
+)
+_REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
+# Their own derivative rules hide that these are products.
+_PRODUCTS_WITH_LOGS: dict[str | None, str] = {"xlogy": "log", "xlog1py": "log1p"}
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A JAX function whose derivatives JAX will supply."""
+
+    key: Any
+    function: Callable[..., Any] = field(compare=False)
+    avals: tuple[Any, ...] | None = field(default=None, compare=False)  # None: any scalars
+
+
+def operation(name: str) -> Operation:
+    return Operation(name, getattr(lax, name))
+
+
+def each(function: Callable[..., Node], *arrays: Any) -> np.ndarray:
+    return np.vectorize(function, [object])(*arrays)
+
+
+def as_array(nodes: Sequence[Node], shape: Sequence[int]) -> np.ndarray:
+    return np.array(nodes, object).reshape(shape)
+
+
+class Scalarizer:
+    """Evaluates jaxprs on NumPy arrays of nodes.
+
+    `n` is the number of rows where a jaxpr takes whole columns. An axis of about that length is then taken
+    as the rows, and whatever would mix its elements, other than a sum or a scan, is `Unsupported`.
+    """
+
+    def __init__(self, graph: Graph, n: int | None = None, within_row: bool = False) -> None:
+        self.graph, self.n, self.within_row = graph, n, within_row
+
+    def is_rows(self, size: int) -> bool:
+        return self.n is not None and size > 8 and 2 * size > self.n
+
+    def row_axis(self, shape: Sequence[int]) -> int | None:
+        axes = [axis for axis, size in enumerate(shape) if self.is_rows(size)]
+        if len(axes) > (not self.within_row):
+            raise Unsupported("rows within rows")
+        return axes[0] if axes else None
+
+    def collapsed(self, shape: Sequence[int]) -> tuple[int, ...]:
+        axis = self.row_axis(shape)
+        collapsed = tuple(1 if i == axis else size for i, size in enumerate(shape))
+        if np.prod(collapsed) > MOST_ELEMENTS:
+            raise Unsupported("a large array")
+        return collapsed
+
+    def keep_rows_apart(self, shape: Sequence[int], axes: Any) -> None:
+        if self.row_axis(shape) in np.atleast_1d(axes).tolist():
+            raise Unsupported("an operation along the rows")
+
+    def constant(self, value: Any, aval: Any) -> np.ndarray:
+        if not isinstance(aval.dtype, np.dtype) or self.collapsed(aval.shape) != aval.shape:
+            raise Unsupported("a constant that is no small array")
+        if isinstance(value, jax.core.Tracer):
+            raise Unsupported("a traced constant")
+        return as_array([self.graph.const(x, aval.dtype) for x in np.asarray(value).flat], aval.shape)
+
+    def run(self, closed: core.ClosedJaxpr, args: Sequence[np.ndarray]) -> list[np.ndarray]:
+        jaxpr = closed.jaxpr
+        values = {v: self.constant(c, v.aval) for v, c in zip(jaxpr.constvars, closed.consts, strict=True)}
+        values.update(zip(jaxpr.invars, args, strict=True))
+
+        def read(atom: Any) -> np.ndarray:
+            return self.constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else values[atom]
+
+        for eqn in needed_for(closed, jaxpr.outvars)[0]:
+            values.update(zip(eqn.outvars, self.equation(eqn, [*map(read, eqn.invars)]), strict=True))
+        return [*map(read, jaxpr.outvars)]
+
+    def equation(self, eqn: core.JaxprEqn, args: list[np.ndarray]) -> list[np.ndarray]:
+        name = eqn.primitive.name
+        shapes = [self.collapsed(var.aval.shape) for var in eqn.outvars]
+        for dtype in (var.aval.dtype for var in eqn.outvars):
+            if not isinstance(dtype, np.dtype) or not (dtype == FLOAT or dtype.kind in "biu"):
+                raise Unsupported(f"numbers of type {dtype}")
+        if name in REARRANGEMENTS:
+            results = REARRANGEMENTS[name](self, eqn, *args)
+        elif name in CALLS:
+            results = self.run(eqn.params[CALLS[name]], args)
+        elif name.startswith("reduce_") and name[7:] in _REDUCTIONS:
+            results = self._reduce(
+                _REDUCTIONS[name[7:]], args[0], eqn.invars[0].aval.shape, eqn.params["axes"]
+            )
+        elif hasattr(self, f"on_{name}"):
+            results = getattr(self, f"on_{name}")(eqn, *args)
+        elif name in ARITHMETIC or name in ELEMENTWISE:
+            results = self._elementwise(eqn, *args)
+        else:
+            raise Unsupported(name)
+        results = [np.asarray(r, object) for r in (results if isinstance(results, list) else [results])]
+        if [result.shape for result in results] != shapes:
+            raise Unsupported(f"{name} across rows")
+        return results
+
+    def _elementwise(self, eqn: core.JaxprEqn, *args: np.ndarray) -> np.ndarray:
+        name, detail = eqn.primitive.name, None
+        if name in ELEMENTWISE:
+            params = tuple((key, value) for key, value in eqn.params.items() if value is not None)
+            detail = Operation((name, params) if params else name, lambda *args: bind(eqn, *args)[0])
+        dtype = eqn.outvars[0].aval.dtype
+        return each(lambda *nodes: self.graph.apply(name, *nodes, detail=detail, dtype=dtype), *args)
+
+    def _fold(self, op: str, nodes: Sequence[Node]) -> Node:
+        if not len(nodes):
+            raise Unsupported("an empty reduction")
+        detail = None if op in ARITHMETIC else operation(op)
+        return functools.reduce(lambda a, b: self.graph.apply(op, a, b, detail=detail), nodes)
+
+    def _reduce(self, op: str, x: np.ndarray, shape: Sequence[int], axes: Sequence[int]) -> np.ndarray:
+        kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+        grouped = np.moveaxis(x, axes, range(len(kept), x.ndim))
+        result = as_array([self._fold(op, grouped[(*i, ...)].ravel()) for i in np.ndindex(*kept)], kept)
+        axis = self.row_axis(shape)
+        if op == "add" and axis is not None and axis in axes:
+            return each(lambda node: self.graph.sum(node, shape[axis]), result)
+        self.keep_rows_apart(shape, axes)
+        return result
+
+    def on_add_any(self, eqn: core.JaxprEqn, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return each(self.graph.add, a, b)
+
+    def on_square(self, eqn: core.JaxprEqn, x: np.ndarray) -> np.ndarray:
+        return each(self.graph.mul, x, x)
+
+    def on_integer_pow(self, eqn: core.JaxprEqn, x: np.ndarray) -> np.ndarray:
+        power = eqn.params["y"]
+        if abs(power) not in (1, 2):
+            return self._elementwise(eqn, x)
+        product = x if abs(power) == 1 else self.on_square(eqn, x)
+        return product if power > 0 else each(self.graph.reciprocal, product)
+
+    def on_iota(self, eqn: core.JaxprEqn) -> np.ndarray:
+        aval = eqn.outvars[0].aval
+        if self.row_axis(aval.shape) is not None:
+            raise Unsupported("a count of rows")
+        return self.constant(np.indices(aval.shape)[eqn.params["dimension"]], aval)
+
+    def on_select_n(self, eqn: core.JaxprEqn, which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
+        def choose(which: Node, *cases: Node) -> Node:
+            if which.dtype.kind == "b":
+                return self.graph.select(which, cases[-1], cases[0])
+            chosen = cases[0]
+            for i, case in enumerate(cases[1:], 1):
+                is_case = self.graph.compare("eq", which, self.graph.const(i, which.dtype))
+                chosen = self.graph.select(is_case, case, chosen)
+            return chosen
+
+        return each(choose, which, *cases)
+
+    def on_cond(self, eqn: core.JaxprEqn, which: np.ndarray, *args: np.ndarray) -> list[np.ndarray]:
+        branches = [self.run(branch, args) for branch in eqn.params["branches"]]
+        return [self.on_select_n(eqn, which, *cases) for cases in zip(*branches, strict=True)]
+
+    def on_cumsum(self, eqn: core.JaxprEqn, x: np.ndarray) -> np.ndarray:
+        axis, order = eqn.params["axis"], -1 if eqn.params["reverse"] else 1
+        self.keep_rows_apart(eqn.invars[0].aval.shape, axis)
+        ordered = np.moveaxis(x, axis, 0)[::order]
+        return np.moveaxis(np.frompyfunc(self.graph.add, 2, 1).accumulate(ordered)[::order], 0, axis)
+
+    def on_dot_general(self, eqn: core.JaxprEqn, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        (summed_a, summed_b), (batch_a, batch_b) = eqn.params["dimension_numbers"]
+        if {var.aval.dtype for var in eqn.invars} != {eqn.outvars[0].aval.dtype}:
+            raise Unsupported("a product of mixed types")
+        own_a = [axis for axis in range(a.ndim) if axis not in (*summed_a, *batch_a)]
+        own_b = [axis for axis in range(b.ndim) if axis not in (*summed_b, *batch_b)]
+        first_own_b = len(batch_a) + len(own_a)
+        a = np.expand_dims(
+            a.transpose(*batch_a, *own_a, *summed_a), [first_own_b + i for i in range(len(own_b))]
+        )
+        b = np.expand_dims(b.transpose(*batch_b, *own_b, *summed_b), [*range(len(batch_a), first_own_b)])
+        result_shape = eqn.outvars[0].aval.shape
+        shape = (*result_shape, *(eqn.invars[0].aval.shape[axis] for axis in summed_a))
+        return self._reduce("add", each(self.graph.mul, a, b), shape, range(len(result_shape), len(shape)))
+
+    def on_triangular_solve(self, eqn: core.JaxprEqn, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        params, graph = eqn.params, self.graph
+        self.keep_rows_apart(eqn.invars[0].aval.shape, [a.ndim - 2, a.ndim - 1])
+        # Restated as a x = b: a solve from the right is the transposed solve from the left.
+        transposed = params["transpose_a"] == params["left_side"]
+        a, b = a.mT if transposed else a, b if params["left_side"] else b.mT
+        solved: dict[int, np.ndarray] = {}
+        for i in range(a.shape[-1])[:: 1 if params["lower"] != transposed else -1]:
+            rest = b[..., i, :]
+            for j, x in solved.items():
+                rest = each(
+                    lambda r, c, x: graph.apply("sub", r, graph.mul(c, x)), rest, a[..., i, j, None], x
+                )
+            divide = functools.partial(graph.apply, "div")
+            solved[i] = rest if params["unit_diagonal"] else each(divide, rest, a[..., i, i, None])
+        result = np.stack([solved[i] for i in sorted(solved)], -2)
+        return result if params["left_side"] else result.mT
+
+    def on_custom_jvp_call(self, eqn: core.JaxprEqn, *args: np.ndarray) -> Any:
+        graph, log = self.graph, _PRODUCTS_WITH_LOGS.get(jax_function(eqn))
+        if log:
+            return each(
+                lambda a, y: graph.apply("times", a, graph.apply(log, y, detail=operation(log))), *args
+            )
+        results = self.run(eqn.params["call_jaxpr"], args)
+        inputs = [node for arg in args for node in arg.flat]
+        if not any(node.live for node in inputs):
+            return results
+        avals = tuple(var.aval for var in eqn.invars)
+        rule = Operation(id(eqn), lambda *args: bind(eqn, *args), avals)
+        outputs = [node for result in results for node in result.flat]
+        wrapped = iter(
+            graph.apply("custom", node, *inputs, detail=(rule, position), dtype=node.dtype)
+            for position, node in enumerate(outputs)
+        )
+        return [as_array([next(wrapped) for _ in result.flat], result.shape) for result in results]
+
+    def on_scan(self, eqn: core.JaxprEqn, *args: np.ndarray) -> list[np.ndarray]:
+        body, length, reverse = (eqn.params[key] for key in ("jaxpr", "length", "reverse"))
+        if (len(args), len(eqn.outvars)) != (len(body.in_avals), len(body.out_avals)):
+            raise Unsupported("a scan that forwards its operands")
+        carried = sum(var.aval.ndim == a.ndim for var, a in zip(eqn.outvars, body.out_avals, strict=True))
+        whole = sum(var.aval.ndim == a.ndim for var, a in zip(eqn.invars, body.in_avals, strict=True))
+        consts, carry, xs = args[: whole - carried], list(args[whole - carried : whole]), args[whole:]
+        if self.is_rows(length):
+            return self._recurrence(body, length, reverse, consts, carry, xs)
+        if not 0 < length <= MOST_UNROLLED:
+            raise Unsupported("a long scan within a row")
+        ys = {}
+        for step in range(length)[:: -1 if reverse else 1]:
+            results = self.run(body, [*consts, *carry, *(x[step, ...] for x in xs)])
+            carry, ys[step] = results[:carried], results[carried:]
+        return [*carry, *(np.stack(y) for y in zip(*(ys[step] for step in range(length)), strict=True))]
+
+    def _recurrence(
+        self, body: Any, length: int, reverse: bool, consts: Any, carry: list[np.ndarray], xs: Any
+    ) -> list[np.ndarray]:
+        graph, recurrence = self.graph, Recurrence(reverse)
+        inner = Scalarizer(graph, self.n, within_row=True)
+        if self.within_row or any(inner.row_axis(aval.shape) is not None for aval in body.in_avals):
+            raise Unsupported("rows within rows")
+        graph.recurrences.append(recurrence)
+        states = [each(lambda node: graph.leaf("state", recurrence, node.dtype, length), x) for x in carry]
+        results = inner.run(body, [*consts, *states, *(x[0, ...] for x in xs)])
+        for state, first, following in zip(states, carry, results, strict=False):
+            recurrence.first.update(zip(state.flat, first.flat, strict=True))
+            recurrence.next.update(zip(state.flat, following.flat, strict=True))
+
+        def last(state: Node) -> Node:
+            # A running total is a sum, which leaves the loop and vectorises.
+            step = self._increment(recurrence.next[state], state)
+            if step is None:
+                return graph.apply("last", state, rows=0)
+            return graph.add(recurrence.first[state], graph.sum(step, length))
+
+        return [*(each(last, state) for state in states), *(y[None] for y in results[len(carry) :])]
+
+    def _increment(self, node: Node, state: Node) -> Node | None:
+        """`node - state`, where `node` adds to the state terms that do not involve it."""
+        if node is state:
+            return self.graph.const(0, state.dtype)
+        if node.op not in ("add", "sub"):
+            return None
+        a, b = node.args[::-1] if node.op == "add" and state in ancestors([node.args[1]]) else node.args
+        rest = None if state in ancestors([b]) else self._increment(a, state)
+        return rest and self.graph.apply(node.op, rest, b)

@@ -1,0 +1,1 @@
+"""Fits and what follows from them."""

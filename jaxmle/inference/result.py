@@ -1,0 +1,231 @@
+"""The result of fitting one dataset, or a batch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxmle.inference.messages import counts_in_words, message
+from jaxmle.inference.multistart import distinct_ends
+from jaxmle.model.model import Distribution, Model
+from jaxmle.report.tables import ShownAsTable, Table, number
+from jaxmle.solver.status import Status
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Estimates(NamedTuple):
+    """Flat arrays, in the order of the model's names. In a batch each has a leading axis."""
+
+    status: np.ndarray
+    loglik: np.ndarray
+    params: np.ndarray
+    se: np.ndarray
+    culprits: np.ndarray  # the elements that the status is about
+    fixed: np.ndarray
+    n: np.ndarray  # rows, or the sum of their weights
+    cov: np.ndarray | None
+    ends: np.ndarray | None = None  # with `starts=`, the finding from each start
+
+    def take(self, which: Any) -> Estimates:
+        return Estimates(*(None if field is None else field[which] for field in self))  # type: ignore[arg-type]
+
+
+def normal_quantile(level: float) -> float:
+    """The z of a two-sided interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}.")
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit(ShownAsTable):
+    """Estimates, their errors, and a verdict on whether to trust them, all on the natural scale.
+
+    In a batch every array has a leading axis, and `fits[i]` is one fit.
+    """
+
+    model: Model
+    flat: Estimates
+
+    def __post_init__(self) -> None:
+        for array in self.flat:
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self.model, self.flat)  # through __init__, so that the copy is read-only too
+
+    @property
+    def is_batch(self) -> bool:
+        return self.flat.params.ndim == 2
+
+    def __len__(self) -> int:
+        if not self.is_batch:
+            raise TypeError("This is a single fit, not a batch.")
+        return len(self.flat.params)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, which: Any) -> Fit:
+        if isinstance(which, str):
+            raise TypeError(f"Use fit.params[{which!r}] for a parameter.")
+        len(self)  # refuses a single fit
+        return dataclasses.replace(self, flat=self.flat.take(which))
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[i] for i in range(len(self)))
+
+    def _by_name(self, flat: np.ndarray) -> dict[str, Any]:
+        return {name: value[()] for name, value in self.model.space.unflatten(flat).items()}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self._by_name(self.flat.params)
+
+    @property
+    def se(self) -> dict[str, Any]:
+        """Standard errors: 0 for what is fixed, NaN where the status says that there is none."""
+        return self._by_name(self.flat.se)
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The covariance of the flattened parameters, in the order of `names`."""
+        if self.flat.cov is None:
+            raise ValueError("A study keeps covariance matrices only with keep_cov=True.")
+        return self.flat.cov
+
+    @property
+    def names(self) -> list[str]:
+        return self.model.names
+
+    @property
+    def loglik(self) -> Any:
+        return self.flat.loglik
+
+    @property
+    def n(self) -> Any:
+        """The number of rows, or the sum of their weights."""
+        return self.flat.n
+
+    @property
+    def n_free(self) -> Any:
+        """The number of parameters that were free to vary."""
+        return (~self.model.space.held(np.where(self.flat.fixed, 0.0, np.nan))).sum(-1)
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self.n_free - 2 * self.loglik
+
+    @property
+    def bic(self) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.log(self.n) * self.n_free - 2 * self.loglik
+
+    @property
+    def status(self) -> Any:
+        """A `Status`; for a batch, an array that compares with them."""
+        return self.flat.status if self.is_batch else Status(int(self.flat.status))
+
+    @property
+    def converged(self) -> Any:
+        return self.status == Status.CONVERGED
+
+    @property
+    def message(self) -> Any:
+        """The status in words, with the parameter concerned and the remedy; a list for a batch."""
+        if self.is_batch:
+            return [fit.message for fit in self]
+        return message(self.status, self.names, self.flat.params, self.flat.culprits)
+
+    @property
+    def distribution(self) -> Distribution:
+        """The fitted density."""
+        if self.is_batch:
+            raise TypeError("A batch has a distribution for each dataset: use fits[i].distribution.")
+        if not np.isfinite(self.flat.params).all():
+            raise ValueError(f"This fit has no finite estimate, so no distribution. {self.message}")
+        return self.model.at(self.params)
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        """With `starts=`, each distinct end point, the chosen one first, and how many starts led to it."""
+        if self.flat.ends is None or self.is_batch:
+            raise ValueError("maxima belongs to a single fit that was made with starts=.")
+        return distinct_ends(self.flat.ends, self.names)
+
+    def _wald(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        margin = normal_quantile(level) * self.flat.se
+        return self.flat.params - margin, self.flat.params + margin
+
+    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[Any, Any]]:
+        """Name to `(low, high)`. Wald intervals are estimate ± z·se."""
+        if str(method).lower() != "wald":
+            raise ValueError(f"method must be 'wald', not {method!r}.")
+        low, high = map(self._by_name, self._wald(level))
+        return {name: (low[name], high[name]) for name in low}
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each parameter, and in a batch for each dataset, with its Wald interval."""
+        import pandas as pd
+
+        columns = dict(
+            zip(
+                ["estimate", "se", "low", "high"],
+                [self.flat.params, self.flat.se, *self._wald(level)],
+                strict=True,
+            )
+        )
+        if not self.is_batch:
+            return pd.DataFrame(columns, pd.Index(self.names, name="parameter"))
+        index = pd.MultiIndex.from_product([range(len(self)), self.names], names=["dataset", "parameter"])
+        status = pd.Categorical.from_codes(
+            np.repeat(self.status, len(self.names)), [kind.name for kind in Status]
+        )
+        return pd.DataFrame({name: x.ravel() for name, x in columns.items()} | {"status": status}, index)
+
+    def _table(self) -> Table:
+        return self._batch_table() if self.is_batch else self._single_table()
+
+    def _single_table(self) -> Table:
+        flat = self.flat
+        rows = [
+            [name, number(estimate), *(["fixed", "", ""] if fixed else map(number, rest))]
+            for name, fixed, estimate, *rest in zip(
+                self.names, flat.fixed, flat.params, flat.se, *self._wald(0.95), strict=True
+            )
+        ]
+        measures = {"n": self.n, "log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic}
+        notes = [", ".join(f"{name} = {number(value, 9)}" for name, value in measures.items())]
+        if not self.converged:
+            notes.append(self.message)
+        if flat.ends is not None:
+            ends = self.maxima.itertuples(index=False, name=None)
+            notes.append(
+                "Starts ended at: "
+                + "; ".join(f"{s} at log-likelihood {number(v, 9)} ({k})" for s, v, k, *_ in ends)
+                + "."
+            )
+        header = ["parameter", "estimate", "std. error", "95% low", "95% high"]
+        return Table(f"Maximum likelihood fit: {self.status.name}", header, rows, notes)
+
+    def _batch_table(self) -> Table:
+        rows = []
+        for name, estimates, errors in zip(self.names, self.flat.params.T, self.flat.se.T, strict=True):
+            finite, errors = estimates[np.isfinite(estimates)], errors[np.isfinite(errors)]
+            spread = np.quantile(finite, [0.5, 0.025, 0.975]) if finite.size else [np.nan] * 3
+            rows.append(
+                [
+                    name,
+                    f"{finite.size:,}",
+                    *map(number, [*spread, np.median(errors) if errors.size else np.nan]),
+                ]
+            )
+        header = ["parameter", "finite", "median", "2.5%", "97.5%", "median std. error"]
+        return Table(f"{len(self):,} maximum likelihood fits: {counts_in_words(self.status)}", header, rows)

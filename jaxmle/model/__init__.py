@@ -1,0 +1,1 @@
+"""What the user states: models, distributions and parameter declarations."""

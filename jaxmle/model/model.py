@@ -1,0 +1,121 @@
+"""Models and distributions, as the user states them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import jax.numpy as jnp
+from jax.tree_util import Partial
+
+from jaxmle.model.space import Space
+
+
+def _require_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """A generator of data: `sample(key, n)` draws one dataset, `log_prob(row)` is its log-density."""
+
+    sample: Callable[..., Any] | None
+    log_prob: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        _require_functions(sample=self.sample, log_prob=self.log_prob)
+
+
+@dataclass(frozen=True)
+class _AtParams:
+    """Takes flat parameters first. In a `Partial` they stay arguments, so one compile serves all values."""
+
+    function: Callable[..., Any]
+    space: Space
+    position: int
+
+    def __call__(self, flat: Any, *args: Any) -> Any:
+        params = self.space.unflatten(jnp.asarray(flat))
+        return self.function(*args[: self.position], params, *args[self.position :])
+
+
+class Model:
+    """A family of densities.
+
+    Args:
+        log_prob: `log_prob(params, row)`, the log-density of one of many independent rows.
+        log_likelihood: for dependent data, in place of `log_prob`: `log_likelihood(params, data)`
+            returns a vector of contributions, or their sum.
+        params: name to declaration, such as `positive(1.0)`. A bare number or array is `real`.
+        sample: `sample(key, params, n)` draws one dataset. Needed only to simulate.
+        start: `start(data)` returns starts for some or all parameters.
+
+    The functions must be pure and written in JAX. They see parameters on the natural scale.
+    """
+
+    def __init__(
+        self,
+        log_prob: Callable[..., Any] | None = None,
+        *,
+        params: Mapping[str, Any],
+        log_likelihood: Callable[..., Any] | None = None,
+        sample: Callable[..., Any] | None = None,
+        start: Callable[..., Any] | None = None,
+    ) -> None:
+        if (log_prob is None) == (log_likelihood is None):
+            raise TypeError(
+                "Give a Model either log_prob (independent rows) or log_likelihood (dependent data)."
+            )
+        _require_functions(log_prob=log_prob, log_likelihood=log_likelihood, sample=sample, start=start)
+        self._log_prob, self._log_likelihood = log_prob, log_likelihood
+        self._sample, self._start = sample, start
+        self.space = Space(params)
+
+    # Read-only, since compiled programs are kept for each model.
+    @property
+    def log_prob(self) -> Callable[..., Any] | None:
+        return self._log_prob
+
+    @property
+    def log_likelihood(self) -> Callable[..., Any] | None:
+        return self._log_likelihood
+
+    @property
+    def sample(self) -> Callable[..., Any] | None:
+        return self._sample
+
+    @property
+    def start(self) -> Callable[..., Any] | None:
+        return self._start
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The declarations, by name."""
+        return {name: part.declaration for name, part in self.space.parts.items()}
+
+    @property
+    def names(self) -> list[str]:
+        """A label for each element of the flattened parameters, such as `beta[2]`."""
+        return list(self.space.names)
+
+    def at(self, params: Mapping[str, Any]) -> Distribution:
+        """The distribution with these parameters."""
+        flat = self.space.read_all(params, "params")
+        return Distribution(
+            sample=self.sample and Partial(_AtParams(self.sample, self.space, position=1), flat),
+            log_prob=self.log_prob and Partial(_AtParams(self.log_prob, self.space, position=0), flat),
+        )
+
+    # Plain pickle cannot store a lambda, or a function defined in a notebook.
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def __repr__(self) -> str:
+        return f"Model({', '.join(self.space.parts)})"

@@ -1,0 +1,1 @@
+"""Tables for terminals and notebooks, made from plain arrays and frames."""

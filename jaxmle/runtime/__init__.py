@@ -1,0 +1,1 @@
+"""Running batches: data intake, simulation, blocks, threads and the second pass."""

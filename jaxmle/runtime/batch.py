@@ -1,0 +1,160 @@
+"""Fitting a batch: a fast first pass over blocks, then a careful one over what it leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optax
+
+from jaxmle.compiler.machine import on_cpu
+from jaxmle.model.model import Model
+from jaxmle.runtime import second_pass
+from jaxmle.runtime.devices import block_capacity, on_every_core, require_memory, spans
+from jaxmle.runtime.findings import finding_type, regular, without_estimate
+from jaxmle.runtime.group import Group
+from jaxmle.runtime.program import Layout, Program
+from jaxmle.runtime.reading import Column, Reading, read
+from jaxmle.runtime.row_chunks import FEWEST_ROWS, ChunkedProgram
+from jaxmle.solver.status import Status
+
+# Beyond this many parameters a Hessian costs more than the steps that it saves.
+MOST_FOR_NEWTON = 200
+_LBFGS = optax.lbfgs()
+_KEPT_FOR_MODEL = 64
+_compiled: weakref.WeakKeyDictionary[Model, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def remembered(model: Any, key: Any, make: Callable[[], Any]) -> Any:
+    """What `make` gives, kept for as long as the model lives and is using it."""
+    kept = _compiled.setdefault(model, {})
+    kept[key] = found = kept.pop(key, None) or make()
+    if len(kept) > _KEPT_FOR_MODEL:
+        del kept[next(iter(kept))]
+    return found
+
+
+def reading_of(model: Model, columns: tuple[Column, ...], unusable: Mapping[Hashable, str]) -> Reading:
+    return remembered(model, columns, lambda: read(model, columns, unusable))
+
+
+def program_for(
+    model: Model, reading: Reading, shared: frozenset[Hashable], weights: int, count: int
+) -> Program:
+    own = sum(struct.size for name, struct in reading.columns.items() if name not in shared)
+    bytes_each = 8 * max(own + reading.n * (weights == 2), model.space.free_size**2)
+    chunked = on_cpu() and reading.likelihood.by_row and reading.n >= FEWEST_ROWS
+    layout = Layout(shared, weights, 1 if chunked else block_capacity(bytes_each, count))
+    kind = ChunkedProgram if chunked else Program
+    return remembered(model, (reading, layout), lambda: kind(model.space, reading, layout))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Datasets to fit, which need not all exist at once."""
+
+    program: Program
+    count: int
+    load: Callable[[Any], Mapping[Hashable, np.ndarray]]  # from a slice or indices to those datasets' columns
+    start: np.ndarray  # flat, NaN where the model's own start applies; may have a leading axis, like `fixed`
+    fixed: np.ndarray
+    weights: np.ndarray | None = None
+    optimizer: Any = None
+
+    def select(self, indices: np.ndarray) -> Batch:
+        """The batch of these datasets, which may repeat."""
+        per_dataset = {name: getattr(self, name) for name in ("start", "fixed", "weights")}
+        selected = {name: x[indices] for name, x in per_dataset.items() if np.ndim(x) == 2}
+        return dataclasses.replace(
+            self, count=len(indices), load=lambda which: self.load(indices[which]), **selected
+        )
+
+    def rows(self, which: Any = slice(None)) -> np.ndarray:
+        """Each dataset's number of rows, or the sum of their weights."""
+        if self.weights is not None and self.weights.ndim == 2:
+            return self.weights[which].sum(-1)
+        return np.broadcast_to(
+            float(self.program.reading.n if self.weights is None else self.weights.sum()), self.count
+        )[which]
+
+    def stage(self, which: Any, count: int) -> tuple[Group, np.ndarray]:
+        """Those datasets as a group, and which of them are unfit to be fitted."""
+        program, space, columns = self.program, self.program.space, self.load(which)
+        weights = self.weights[which] if program.layout.weights == 2 else self.weights  # type: ignore[index]
+        block = program.stage(columns, weights)
+        start, fixed = (x[which] if x.ndim == 2 else x for x in (self.start, self.fixed))
+        free = space.unconstrain(np.where(np.isnan(start), space.start, start), fixed)
+        if program.reading.start is not None:
+            guess = program.starts(block, count)
+            guess = space.unconstrain(
+                np.where(np.isnan(start), np.where(np.isnan(guess), space.start, guess), start), fixed
+            )
+            free = np.where(np.isfinite(guess), guess, free)
+        rows = self.rows(which)
+        group = Group(
+            program,
+            block,
+            places=np.arange(count),
+            start=np.full((count, space.free_size), free),
+            fixed=np.full((count, space.size), fixed),
+            held=np.full((count, space.free_size), space.held(fixed)),
+            # Rounding error grows with the rows, so a longer dataset must leave a ray sooner.
+            tail=np.minimum(1e-5 * rows, 1.0),
+        )
+        unfit = rows == 0
+        for name in program.reading.columns:
+            missing = missing_rows(columns[name], name not in program.layout.shared, weights)
+            if missing is not None:
+                unfit |= missing.any(-1)
+        return group, unfit
+
+
+def missing_rows(column: np.ndarray, batched: bool, weights: np.ndarray | None) -> np.ndarray | None:
+    """The rows that count and hold NaN; None where the column has no NaN at all."""
+    if column.dtype.kind in "biu" or not np.isnan(column.min(initial=0)):
+        return None
+    missing = np.isnan(column).reshape(*column.shape[: 1 + batched], -1).any(-1)
+    return missing if weights is None else missing & (weights > 0)
+
+
+def fit_datasets(batch: Batch) -> np.ndarray:
+    """A finding for each dataset. It depends on that dataset alone, however the batch is cut up."""
+    program, space = batch.program, batch.program.space
+    require_memory(
+        (2 * batch.count + 16) * finding_type(space.size).itemsize,
+        f"Fitting {batch.count:,} datasets with {space.size:,} parameters",
+    )
+    if batch.optimizer is None and space.free_size > MOST_FOR_NEWTON:
+        batch = dataclasses.replace(batch, optimizer=_LBFGS)
+    findings = np.empty(batch.count, finding_type(space.size))
+
+    def first_pass(span: slice) -> tuple[np.ndarray, np.ndarray]:
+        group, unfit = batch.stage(span, span.stop - span.start)
+        points = group.solve(group.start, optimizer=batch.optimizer)
+        with np.errstate(all="ignore"):
+            findings[span] = regular(space, points, group.held)
+        if unfit.any():
+            findings[span][unfit] = without_estimate(space, 1, Status.INVALID)
+        doubtful = np.flatnonzero((points["certified"] == 0) & ~unfit)
+        return span.start + doubtful, points[doubtful]
+
+    blocks = spans(batch.count, program.layout.capacity)
+    # A chunked program spreads each pass over the cores itself.
+    run = on_every_core if type(program) is Program else lambda function, tasks: [*map(function, tasks)]
+    left = [found for found in run(first_pass, blocks) if len(found[0])]
+    if left:
+        indices, points = (np.concatenate(parts) for parts in zip(*left, strict=True))
+        for first in range(0, len(indices), program.layout.capacity):
+            span = slice(first, first + program.layout.capacity)
+            group, _ = batch.stage(indices[span], len(indices[span]))
+            # Another optimizer may have run deep into a formula's rounding noise, so Newton starts afresh.
+            afresh = batch.optimizer not in (None, _LBFGS)
+            with np.errstate(all="ignore"):
+                findings[indices[span]] = second_pass.resolve(
+                    group, group.solve(group.start) if afresh else points[span]
+                )
+    return findings

@@ -1,0 +1,88 @@
+"""Staged datasets that can be solved and evaluated at will."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxmle.model.space import Space
+from jaxmle.runtime.program import Program
+from jaxmle.solver.verdict import PROBE_DISTANCE
+
+NEWTON_STEPS = 150
+_EVALUATION_BYTES = 2**25
+_NUDGES = np.array([1.0, -1.7, 2.9])
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some datasets of a block. Each array has one entry for each of them, on its first axis."""
+
+    program: Program
+    block: Any
+    places: np.ndarray  # in the block
+    start: np.ndarray
+    fixed: np.ndarray
+    held: np.ndarray
+    tail: np.ndarray  # see `Verdict.tail`
+
+    @property
+    def space(self) -> Space:
+        return self.program.space
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, which: Any) -> Group:
+        arrays = (self.places, self.start, self.fixed, self.held, self.tail)
+        return Group(self.program, self.block, *(array[which] for array in arrays))
+
+    def holding(self, coordinates: np.ndarray) -> Group:
+        return replace(self, held=self.held | coordinates)
+
+    def solve(
+        self,
+        free: np.ndarray,
+        steps: Any = NEWTON_STEPS,
+        *,
+        held: np.ndarray | None = None,
+        stop_in_tail: bool = True,
+        probe_distance: Any = PROBE_DISTANCE,
+        optimizer: Any = None,
+    ) -> np.ndarray:
+        """Newton's method from `free`, which may have further axes between the datasets' and the last."""
+        jobs = np.empty(free.shape[:-1], self.program.job_type)
+        each = (slice(None), *[None] * (jobs.ndim - 1))
+        jobs["dataset"], jobs["fixed"], jobs["free"] = self.places[each], self.fixed[each], free
+        jobs["held"] = self.held[each] if held is None else self.held[each] | held
+        jobs["steps"], jobs["probe_distance"] = steps, probe_distance
+        jobs["tail"] = self.tail[each] if stop_in_tail else 0
+        return self.program.solve(self.block, jobs.ravel(), optimizer).reshape(jobs.shape)
+
+    def losses(self, free: np.ndarray) -> np.ndarray:
+        """The loss at each point, +inf where it is NaN."""
+        listed = free.reshape(len(self), -1, free.shape[-1])
+        at_once = max(1, _EVALUATION_BYTES // (self.program.point_type.itemsize * len(self)))
+        parts = [
+            self.solve(listed[:, i : i + at_once], 0)["loss"].copy()
+            for i in range(0, listed.shape[1], at_once)
+        ]
+        loss = np.concatenate(parts, 1).reshape(free.shape[:-1])
+        return np.where(np.isnan(loss), np.inf, loss)
+
+    def noise(self, points: np.ndarray) -> np.ndarray:
+        """The rounding error of the loss, from how far it strays from its expansion a few hundred ulp away."""
+        free, size = points["free"][:, None], points["free"].shape[-1]
+        reach = np.maximum(np.abs(free), self.space.logarithmic) * ~self.held[:, None]
+        nudged = free + 1e-13 * reach * _NUDGES[:, None] * np.cos(np.arange(size))
+        moved = nudged - free
+        bend = moved @ points["curvature"] / 2
+        expected = np.nan_to_num(((points["slope"][:, None] + bend) * moved).sum(-1))
+        strays = np.abs(self.losses(nudged) - points["loss"][:, None] - expected)
+        # A neighbour outside the support says nothing about rounding.
+        return np.where(np.isfinite(strays), strays, 0).max(-1) + 2e-16 * np.abs(points["loss"])
+
+    def params(self, free: np.ndarray) -> np.ndarray:
+        return self.space.constrain(np, free, self.fixed)

@@ -1,0 +1,170 @@
+"""The compiled solver for one model and one shape of data."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from jaxmle.compiler.likelihood import Dataset
+from jaxmle.compiler.machine import compile_for_device, on_cpu, one_kernel
+from jaxmle.compiler.objective import autodiff, build_objective, value_and_gradient
+from jaxmle.model.space import Space
+from jaxmle.runtime.devices import aligned_empty, element, in_sequence, map_block
+from jaxmle.runtime.reading import Reading
+from jaxmle.solver.problem import Problem, job_type, point_type
+
+_ANSWER_BYTES = 2**18  # a call clears this much, however few jobs it has
+
+
+class Layout(NamedTuple):
+    """Which arrays have an axis of datasets, and how long it is in a block."""
+
+    shared: frozenset[Hashable]
+    weights: int  # 0 for none, 1 if all datasets have the same, 2 if each has its own
+    capacity: int
+
+
+class Once:
+    """A compiled function that threads may race to call first without each compiling it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._lock, self._warm = compile_for_device(function), threading.Lock(), False
+
+    def __call__(self, *args: Any) -> Any:
+        if self._warm:
+            return self._function(*args)
+        with self._lock:
+            result, self._warm = self._function(*args), True
+        return result
+
+
+class Program:
+    """Solves jobs on a block of datasets. The first pass and all of the second run through one compile."""
+
+    def __init__(self, space: Space, reading: Reading, layout: Layout) -> None:
+        self.space, self.reading, self.layout = space, reading, layout
+        self.job_type, self.point_type = job_type(space), point_type(space)
+        self.most_jobs = layout.capacity
+        if in_sequence():
+            self.most_jobs = max(1, min(_ANSWER_BYTES // self.point_type.itemsize, 1024))
+        self._own = Dataset(tuple(name not in layout.shared for name in reading.columns), layout.weights == 2)
+        self._solver = self._compile(self._solve_one)
+        self._starts = Once(
+            self._per_block(lambda i, block: reading.start(self._pick(block, i)), layout.capacity)
+        )  # type: ignore[misc]
+        self._buffers = threading.local()
+        self.descent = functools.lru_cache(4)(self._compile_descent)
+
+    @functools.cached_property
+    def objective(self) -> Any:
+        return build_objective(self.reading.likelihood, self.reading.n, self.layout.weights > 0, on_cpu())
+
+    def stage(self, columns: Mapping[Hashable, np.ndarray], weights: np.ndarray | None) -> Dataset:
+        """Copy a block's datasets to where the solver reads them. The thread's next block takes their place."""
+
+        def staged(key: Any, values: np.ndarray, dtype: Any, own: bool) -> np.ndarray:
+            buffer = self._buffer(
+                key, (self.layout.capacity, *values.shape[1:]) if own else values.shape, dtype
+            )
+            buffer[: len(values)] = values
+            return buffer
+
+        block = Dataset(
+            tuple(
+                staged(i, columns[name], struct.dtype, self._own.columns[i])
+                for i, (name, struct) in enumerate(self.reading.columns.items())
+            ),
+            None if weights is None else staged("weights", weights, float, self._own.weights),
+        )
+        return block if on_cpu() else jax.device_put(block)
+
+    def starts(self, block: Dataset, count: int) -> np.ndarray:
+        return np.asarray(self._starts(count, block))[:count]
+
+    def solve(self, block: Dataset, jobs: np.ndarray, optimizer: Any = None) -> np.ndarray:
+        """The point at which each job ends: by Newton's method, after `optimizer` if there is one."""
+        solver = self._solver if optimizer is None else self.descent(optimizer)
+        points = np.empty(len(jobs), self.point_type)
+        requests = self._buffer("jobs", (self.most_jobs, self.job_type.itemsize // 8), float)
+        for first in range(0, len(jobs), self.most_jobs):
+            some = jobs[first : first + self.most_jobs]
+            requests[: len(some)] = some.view(float).reshape(len(some), -1)
+            answers = np.asarray(solver(len(some), requests, block))
+            points.view(float).reshape(len(jobs), -1)[first : first + len(some)] = answers[: len(some)]
+        return points
+
+    def dataset(self, block: Dataset, i: int) -> Dataset:
+        """One dataset of a staged block, as the likelihood takes it."""
+        data = self._pick(block, i, lambda stack, i: stack[i])
+        return data._replace(columns=data.columns[: self.reading.used])
+
+    @functools.cached_property
+    def in_basis(self) -> Callable[..., Any]:
+        """The loss's expansion in z at `free + basis @ z`, by plain autodiff along the basis.
+
+        Where the basis nearly whitens the Hessian, this keeps the digits that forming it first would lose.
+        """
+        likelihood = self.reading.likelihood
+
+        def expand(free: Array, basis: Array, fixed: Array, data: Dataset) -> Any:
+            def loss(z: Array) -> Array:
+                return -likelihood.total(self.space.constrain(jax.numpy, free + basis @ z, fixed), data)
+
+            return autodiff(likelihood, loss, 0 * free, self.reading.n)
+
+        return Once(expand)
+
+    @functools.cached_property
+    def contributions(self) -> Callable[..., Any]:
+        return jax.jit(self.reading.likelihood.contributions)
+
+    def _buffer(self, key: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """The calling thread's own. Kept between calls, since fresh memory is slow to touch."""
+        buffers = vars(self._buffers)
+        if key not in buffers:
+            buffers[key] = aligned_empty(shape, dtype)
+        return buffers[key]
+
+    def _pick(self, block: Dataset, i: Any, pick: Callable[..., Any] = element) -> Dataset:
+        columns = tuple(
+            pick(c, i) if own else c for c, own in zip(block.columns, self._own.columns, strict=True)
+        )
+        return Dataset(columns, pick(block.weights, i) if self._own.weights else block.weights)
+
+    def _per_block(self, function: Callable[..., Any], capacity: int) -> Callable[..., Any]:
+        def over_block(count: Array, *args: Any) -> Any:
+            return map_block(lambda i: function(i, *args), count, capacity)
+
+        return one_kernel(over_block) if on_cpu() else over_block
+
+    def _problem(self, job: Array) -> Problem:
+        return Problem(self.space, job, not self.reading.likelihood.has_own_derivatives)
+
+    def _compile(self, solve_one: Callable[[Problem, Dataset], Array]) -> Once:
+        def solve_job(i: Array, requests: Array, block: Dataset) -> Array:
+            problem = self._problem(element(requests, i))
+            data = self._pick(block, problem.job["dataset"].astype(int))
+            return solve_one(problem, data._replace(columns=data.columns[: self.reading.used]))
+
+        return Once(self._per_block(solve_job, self.most_jobs))
+
+    def _solve_one(self, problem: Problem, data: Dataset, start: Array | None = None) -> Array:
+        prepared = self.objective.prepare(data)
+        return problem.solve(lambda params: self.objective.expand(params, prepared), start)
+
+    def _compile_descent(self, optimizer: optax.GradientTransformation) -> Once:
+        likelihood = self.reading.likelihood
+
+        def solve_one(problem: Problem, data: Dataset) -> Array:
+            loglik = functools.partial(likelihood.total, data=data)
+            end = problem.descend(optimizer, loglik, functools.partial(value_and_gradient, likelihood))
+            return self._solve_one(problem, data, end)
+
+        return self._compile(solve_one)

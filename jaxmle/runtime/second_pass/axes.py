@@ -1,0 +1,78 @@
+"""The shape of the loss along each coordinate, from its values alone."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmle.runtime.group import Group
+
+_FINE = 4.0 ** np.arange(-26, 0)
+_RUNGS = np.concatenate([_FINE, 4.0 ** np.arange(21)])  # times a coordinate's size
+_LOG_RUNGS = np.concatenate([_FINE, 1 + 2.0 * np.arange(21)])
+_NOTICEABLE = 1e-4  # a rise in the loss
+
+
+def ladder(group: Group, free: np.ndarray) -> np.ndarray:
+    """Offsets that span every plausible scale, by dataset, coordinate, side and rung."""
+    size = np.maximum(np.maximum(np.abs(free), np.abs(group.start)), 1)[..., None]
+    rungs = np.where(group.space.logarithmic[:, None], _LOG_RUNGS, size * _RUNGS) * ~group.held[..., None]
+    return np.stack([-rungs, rungs], -2)
+
+
+def along_axes(free: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return free[:, None, None, None, :] + offsets[..., None] * np.eye(free.shape[-1])[:, None, None, :]
+
+
+class Axes(NamedTuple):
+    """For each dataset and coordinate, what the loss does on leaving a point."""
+
+    flat: np.ndarray  # it never rises
+    open_side: np.ndarray  # -1 or 1 where it rises on the other side only, else 0
+    rough: np.ndarray  # it rises on both sides, but not like a parabola
+    walled: np.ndarray  # it becomes infinite or jumps before it has risen noticeably
+    reach: np.ndarray  # about a conditional standard error, on the roomier side
+    lowest: np.ndarray  # the best point seen, for each dataset
+    gain: np.ndarray  # how much better that is
+    singular: np.ndarray  # the likelihood is infinite close by
+
+    def of(self, i: int) -> Axes:
+        return Axes(*(field[i] for field in self))
+
+
+def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
+    free, offsets = points["free"], ladder(group, points["free"])
+    trials = along_axes(free, offsets)
+    rise = group.losses(trials) - points["loss"][:, None, None, None]
+    singular = np.isneginf(rise[..., : len(_FINE)]).any((-2, -1))
+    rise = np.where(np.isneginf(rise), np.inf, rise)
+
+    def first(holds: np.ndarray) -> np.ndarray:
+        return np.where(holds.any(-1), holds.argmax(-1), len(_RUNGS))
+
+    def at(values: np.ndarray, rung: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(values, np.clip(rung, 0, len(_RUNGS) - 1)[..., None], -1)[..., 0]
+
+    rung = first(rise > np.maximum(_NOTICEABLE, 1e3 * noise)[:, None, None, None])
+    # Far enough out any formula overflows, which is no sign that the loss rises.
+    level = np.abs(at(rise, rung - 1)) < 1e-7
+    rises = (rung < len(_RUNGS)) & ~(level & (rung > len(_FINE) + 4) & np.isinf(at(rise, rung)))
+    nearest, bend = rung.min(-1), rise.sum(-2)
+    growth = [at(bend, nearest - k) / at(bend, nearest - k - 1) for k in (0, 1)]
+    steps = [at(offsets[:, :, 1], nearest - k) / at(offsets[:, :, 1], nearest - k - 1) for k in (0, 1)]
+    parabolic = np.any([np.abs(g / step**2 - 1) < 0.25 for g, step in zip(growth, steps, strict=True)], 0)
+
+    reach = at(np.abs(offsets), first(rise > 0.5) - 1).max(-1)
+    listed = rise.reshape(len(free), -1)
+    return Axes(
+        flat=~rises.any(-1) & ~group.held,
+        open_side=rises[..., 0].astype(int) - rises[..., 1],
+        rough=rises.all(-1) & ~parabolic,
+        walled=rises.all(-1) & ~(growth[0] < 1e3) & (at(bend, nearest - 1) != 0)
+        | np.isinf(at(bend, nearest)),
+        reach=np.minimum(reach, np.abs(offsets[:, :, 1, len(_FINE)]) * np.where(rises.all(-1), np.inf, 1)),
+        lowest=trials.reshape(*listed.shape, -1)[np.arange(len(free)), listed.argmin(-1)],
+        gain=-listed.min(-1),
+        singular=singular,
+    )

@@ -1,0 +1,179 @@
+"""One stubborn dataset: rescue the fit, or find out what is in its way."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jaxmle.runtime.findings import withhold_errors, without_estimate
+from jaxmle.runtime.group import Group
+from jaxmle.runtime.second_pass import whitened
+from jaxmle.runtime.second_pass.axes import Axes, scan_axes
+from jaxmle.runtime.second_pass.limits import settle
+from jaxmle.runtime.second_pass.search import search
+from jaxmle.runtime.second_pass.unbounded import has_broken_down, unbounded_coordinates
+from jaxmle.solver.status import Status
+
+MOST_FOR_VALUES_ALONE = 40  # parameters; scans and searches cost their square
+_PATIENT_STEPS = 1500
+_ROUNDS = 6
+_NEGLIGIBLE = 1e-7  # a change in the log-likelihood
+
+
+def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The finding for a group of one, and the best point reached. `searched` says that `search` led to `point`."""
+    small = group.space.free_size <= MOST_FOR_VALUES_ALONE
+    for _ in range(_ROUNDS):
+        findings, points = settle(group, point[None])
+        point = points[0]
+        if findings["status"][0] != Status.NO_CONVERGENCE:
+            return findings[0], point
+        noise = group.noise(points)
+        axes = scan_axes(group, points, noise).of(0) if small else _from_curvature(group, point)
+        broken = has_broken_down(group, points, noise)[0]
+        negligible = _NEGLIGIBLE + 10 * noise[0]
+
+        leads = [point["free"]]
+        if not (axes.flat | (axes.open_side != 0) | (axes.rough & ~broken)).any():
+            reached, finding = _refined(group, point, axes)
+            if finding is not None:
+                return finding, point
+            leads.append(reached)
+        climbing = axes.singular | (broken and small and unbounded_coordinates(group, point))
+        if climbing.any():
+            finding = without_estimate(group.space, 1, Status.UNBOUNDED)[0]
+            finding["culprits"] = group.space.affected(climbing)
+            return finding, point
+        if broken and noise[0] > 1e-2:
+            break
+
+        if axes.rough.any() and not searched:
+            found, closed = search(group, points, axes.reach[None])
+            point, searched = group.solve(found, 0)[0], closed[0]
+            continue
+        leads += [axes.lowest] * bool(axes.gain > negligible)
+        runs = group.solve(np.array(leads)[None], _PATIENT_STEPS if small else 50)[0]
+        clean = point["loss"] - runs["loss"] > negligible + 10 * group[np.zeros(len(runs), int)].noise(runs)
+        better = runs[clean & np.isfinite(runs["loss"])]
+        if len(better):
+            point, searched = better[better["loss"].argmin()], False
+            continue
+        finding = _irregular(group, point, axes, negligible)
+        if finding is not None:
+            return finding, point
+        if searched or not small:
+            break
+        found, _ = search(group, points, axes.reach[None])
+        point, searched = group.solve(found)[0], True
+    return without_estimate(group.space, 1)[0], point
+
+
+def _from_curvature(group: Group, point: np.ndarray) -> Axes:
+    """What the Hessian's diagonal tells, where there are too many coordinates to scan."""
+    curvature = np.abs(np.diag(point["curvature"]))
+    flat, never = (curvature == 0) & (point["slope"] == 0), np.zeros(len(curvature), bool)
+    return Axes(flat, never.astype(int), never, never, curvature**-0.5, point["free"], np.zeros(()), never)
+
+
+def _refined(group: Group, point: np.ndarray, axes: Axes) -> tuple[np.ndarray, np.ndarray | None]:
+    unit = np.where(np.isfinite(axes.reach) & (axes.reach > 0), axes.reach, 1.0)
+    reached = point["free"]
+    if not group.program.reading.likelihood.has_own_derivatives:
+        reached, finding = whitened.refine(group, reached, unit, whitened.by_autodiff(group))
+        if finding is not None:
+            return reached, finding
+    # A rise of about a half over `reach` gives the true curvature within a factor of 16 or so.
+    claimed = np.diag(point["curvature"]) * unit**2
+    suspect = not (claimed < 2).all() or point["undamped"] == 0 or point["certified"] == 0
+    if suspect and group.space.free_size <= MOST_FOR_VALUES_ALONE:
+        _, finding = whitened.refine(group, point["free"], unit, whitened.by_differences(group))
+        return reached, finding
+    return reached, None
+
+
+def _irregular(group: Group, point: np.ndarray, axes: Axes, negligible: float) -> np.ndarray | None:
+    """The finding at a point that cannot be bettered and is no regular maximum."""
+    free, space = point["free"], group.space
+    if axes.flat.any():
+        return _apart(group, free, axes.flat, axes.flat, Status.NOT_IDENTIFIED)
+    if axes.open_side.any():
+        running = axes.open_side != 0
+        ends = group.params(
+            np.where(running, free + axes.open_side * (np.inf if space.elementwise else 40), free)[None]
+        )[0]
+        finding = _apart(
+            group, free, running, running, Status.DIVERGED if np.isinf(ends).any() else Status.BOUNDARY
+        )
+        moved = space.affected(running) & ~np.isnan(finding["params"])
+        finding["params"] = np.where(moved, ends, finding["params"])
+        return finding
+    if axes.rough.any():
+        finding = _apart(group, free, axes.rough, axes.rough, Status.NONSMOOTH)
+        withhold_errors(finding, space.affected(_tied_to_kinks(point, axes) & ~group.held[0]))
+        return finding
+    return _flat_direction(group, point, axes, negligible)
+
+
+def _tied_to_kinks(point: np.ndarray, axes: Axes) -> np.ndarray:
+    """The smooth coordinates whose errors would be too small if the kinked ones were taken as known.
+
+    An estimate at an edge of the support converges faster than the rest, so it adds nothing to their errors.
+    """
+    kinked = axes.rough & ~axes.walled
+    # Over 2 * reach the loss rises by about a half, as it does over one standard error.
+    coupling = (point["curvature"][:, kinked] * 2 * axes.reach[kinked]) ** 2
+    return ~(coupling.sum(-1) <= 0.1 * np.diag(point["curvature"]))
+
+
+def _flat_direction(group: Group, point: np.ndarray, axes: Axes, negligible: float) -> np.ndarray | None:
+    """Look along the Hessian's softest direction, refitting the other coordinates, for a ridge that stays level."""
+    free, is_open = point["free"], ~group.held[0]
+    unit = np.abs(np.diag(point["curvature"])) ** -0.5
+    scaled = (point["curvature"] * unit * unit[:, None])[np.ix_(is_open, is_open)]
+    if not np.isfinite(scaled).all() or not is_open.any():
+        return None
+    values, vectors = np.linalg.eigh(scaled)
+    direction = np.zeros_like(free)
+    direction[is_open] = vectors[:, np.abs(values).argmin()]
+    pivot = np.arange(len(free)) == np.abs(direction).argmax()
+    if np.abs(values).min() > 1e-3 or (np.abs(point["slope"]) * unit).max() > 1e-2:
+        return None
+
+    direction *= unit / np.abs(direction).max()
+    size = np.where(group.space.logarithmic, 1, np.abs(free))
+    stride = np.abs(size / direction)[pivot][0]
+    nearby = max(0.2 * stride, 1.0) * direction
+    journey = direction * ((free - group.start[0]) / direction)[pivot][0]
+    offsets = np.array([nearby, -nearby, 2 * journey, -0.97 * journey, -2 * journey])
+    profile = group.solve((free + offsets)[None], held=pivot, stop_in_tail=False)[0]
+    level = profile["loss"] - point["loss"] < negligible
+    if not level[:2].any():
+        # The ridge bends away, yet the information is singular: a maximum of higher order.
+        members = np.abs(direction / unit) > 1e-3
+        return (
+            _apart(group, free, pivot, members, Status.NOT_IDENTIFIED)
+            if np.abs(values).min() < 1e-7
+            else None
+        )
+    shift = np.abs(profile["free"][level.argmax()] - free) / unit
+    members = shift > 1e-5 * shift[pivot][0]
+    finding = _apart(group, free, pivot, members, Status.NOT_IDENTIFIED)
+    if level[2] and not level[3:].any() and not group.space.logarithmic[members].any():
+        # Level from here on but not on the way here: a ray whose gains have dropped below rounding.
+        finding["status"], running = max(finding["status"], Status.DIVERGED), group.space.affected(members)
+        ends = group.params(np.where(members, np.sign(journey) * np.inf, free)[None])[0]
+        finding["params"] = np.where(running & ~np.isnan(finding["params"]), ends, finding["params"])
+    return finding
+
+
+def _apart(
+    group: Group, free: np.ndarray, held: np.ndarray, blamed: np.ndarray, status: Status
+) -> np.ndarray:
+    """Hold the irregular coordinates, diagnose the rest, and report the graver of the two findings."""
+    rest = group.holding(held)
+    finding, _ = diagnose(rest, rest.solve(free[None])[0])
+    elements = group.space.affected(blamed)
+    if finding["status"] <= status:
+        finding["culprits"] = elements | (finding["culprits"] & (finding["status"] == status))
+        finding["status"] = status
+    withhold_errors(finding, elements)
+    return finding

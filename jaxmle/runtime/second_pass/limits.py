@@ -1,0 +1,110 @@
+"""Fits that end in a limit: at the end of a range, or at infinity. Whole groups are followed at once.
+
+Along such a ray the loss falls like c·exp(-t): Newton's steps stay the same length, the decrement shrinks
+by a steady factor, and the variance of what runs away keeps growing. The ray is followed only for as long as
+its gains stand well above the formula's rounding noise, and the rest is extrapolated.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jaxmle.runtime.findings import regular, withhold_errors, without_estimate
+from jaxmle.runtime.group import Group
+from jaxmle.solver.status import Status
+
+_DEEP_ENOUGH = 1e-8  # a decrement
+_ABOVE_NOISE = 1e4
+_OTHER_PROBES = np.array([1e-4, 1e-5, 1e-3, 1e-2, 1e-6])
+
+
+def _extrapolated(trail: np.ndarray) -> np.ndarray:
+    """The limit of three terms on axis 1 that approach it geometrically (Aitken's Δ²)."""
+    earlier, later = trail[:, 1] - trail[:, 0], trail[:, 2] - trail[:, 1]
+    ratio = np.clip(np.nan_to_num(later / earlier), 0, 0.8)
+    return trail[:, 2] + later * ratio / (1 - ratio)
+
+
+def _follow(group: Group, points: np.ndarray) -> np.ndarray:
+    """Go on until the decrement is tiny, or would soon be lost in noise, or the point is certified."""
+    points, active = points.copy(), np.arange(len(points))
+    for _ in range(12):
+        decrement = points["decrement"][active]
+        active = active[
+            (points["certified"][active] == 0) & (decrement > 20 * _DEEP_ENOUGH) & (decrement < 2)
+        ]
+        if not len(active):
+            break
+        decrement, noise = points["decrement"][active], group[active].noise(points[active])
+        # Each step divides the decrement by about e, and may multiply the noise by as much.
+        steps = np.minimum(np.log(decrement / _DEEP_ENOUGH), np.log(decrement / (_ABOVE_NOISE * noise)) / 2)
+        active, steps = active[steps >= 1], np.floor(steps[steps >= 1])
+        if len(active):
+            points[active] = group[active].solve(points["free"][active], steps, stop_in_tail=False)
+    return points
+
+
+def _trail(group: Group, points: np.ndarray) -> np.ndarray:
+    """Each point and its next two Newton iterates."""
+    trail = [points]
+    for _ in range(2):
+        trail.append(group.solve(trail[-1]["free"] + trail[-1]["move"], 0))
+    return np.stack(trail, 1)
+
+
+def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
+    space, free, decrement = group.space, trail["free"], trail["decrement"]
+    variance = np.diagonal(trail["inverse"], 0, -2, -1)
+    earlier, later = free[:, 1] - free[:, 0], free[:, 2] - free[:, 1]
+    fading = (variance[:, 2] > 1.5 * variance[:, 0]) & ~group.held
+    share = later**2 / (decrement[:, 1, None] * variance[:, 1])
+    running = fading & (later / earlier > 0.85) & (share > 1e-7)
+    gains, shrinkage = -np.diff(trail["loss"]), decrement[:, 1:] / decrement[:, :2]
+    as_promised = (
+        np.abs(gains / decrement[:, :2] - 0.7)
+        < 0.35 + 1e-15 * np.abs(trail["loss"][:, :2]) / decrement[:, :2]
+    )
+    on_ray = trail["undamped"].all(1) & (as_promised & (shrinkage > 0.02) & (shrinkage < 0.85)).all(1)
+    on_ray &= running.any(-1) & (decrement[:, 2] < 1e-2 * group.tail**0.5 + 1e-2 * group.tail)
+
+    findings = regular(space, trail[:, 2], group.held)
+    findings["loglik"] = -_extrapolated(trail["loss"])
+    findings["cov"] = _extrapolated(
+        np.stack([regular(space, trail[:, i], group.held)["cov"] for i in range(3)], 1)
+    )
+    limit = np.where(running, free[:, 2], _extrapolated(free))
+    leap = np.where(running, later, 0.0)
+    leap /= np.abs(leap).max(-1, keepdims=True)
+    near, far, beyond = (group.params(limit + distance * leap) for distance in (0, 40, 80))
+    infinite = np.abs(beyond - far) > 0.5 * np.abs(far - near)
+    ends = group.params(np.where(running, np.sign(later) * np.inf, limit)) if space.elementwise else far
+    if not space.elementwise:
+        infinite &= np.abs(beyond - far) > 1e-3 * np.abs(near)
+        ends = np.where(
+            infinite, np.sign(beyond - far) * np.inf, np.where(np.abs(far) < 1e-12 * np.abs(near), 0, far)
+        )
+    findings["params"] = ends
+    infinite = np.isinf(ends)
+    diverged = infinite.any(-1)
+    findings["status"] = np.where(diverged, Status.DIVERGED, Status.BOUNDARY)
+    findings["culprits"] = np.where(diverged[:, None], infinite, space.affected(running))
+    withhold_errors(findings, space.affected(fading))
+    findings[~on_ray] = without_estimate(space, 1)
+    return findings
+
+
+def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Findings for the limits and the late regular maxima, NO_CONVERGENCE for the rest; and where each got to."""
+    findings = without_estimate(group.space, len(group))
+    points = _follow(group, points)
+    near = (points["certified"] == 0) & (points["undamped"] == 1) & (points["decrement"] < 2)
+    if near.any():
+        findings[near] = _at_limits(group[near], _trail(group[near], points[near]))
+    for distance in _OTHER_PROBES:
+        near &= (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
+        if near.any():
+            retried = group[near].solve(points["free"][near], 8, stop_in_tail=False, probe_distance=distance)
+            points[near] = np.where(retried["certified"] == 1, retried, points[near])
+    certified = points["certified"] == 1
+    findings[certified] = regular(group.space, points[certified], group.held[certified])
+    return findings, points

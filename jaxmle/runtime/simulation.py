@@ -1,0 +1,126 @@
+"""Drawing datasets. A replication is a function of the seed, n and its index, and of nothing else."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxmle.compiler.machine import on_cpu, one_kernel
+from jaxmle.model.model import Distribution
+from jaxmle.runtime.devices import block_capacity, element, map_block, on_every_core, require_memory, spans
+from jaxmle.runtime.intake import BARE, Table, label
+from jaxmle.runtime.program import Once
+from jaxmle.runtime.reading import explained
+
+_KEPT = 32  # compiled samplers
+
+
+def whole_number(value: Any, name: str, least: int = 1, most: int = 2**32 - 1) -> int:
+    try:
+        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
+    if not least <= number <= most:
+        raise ValueError(
+            f"{name} must be {f'at least {least}' if number < least else f'at most {most:,}'}, not {number}."
+        )
+    return number
+
+
+def _columns(sample: Partial, key: Array, n: int) -> list[tuple[Hashable, Array]]:
+    drawn = sample(key, n)
+    return [
+        (name, jnp.asarray(x))
+        for name, x in (drawn.items() if isinstance(drawn, Mapping) else [(BARE, drawn)])
+    ]
+
+
+@functools.lru_cache(_KEPT)
+def _shapes(structure: Any, leaves: tuple[jax.ShapeDtypeStruct, ...], n: int) -> dict[Hashable, Any]:
+    shapes: dict[Hashable, Any] = {}
+
+    def record(sample: Partial) -> None:
+        shapes.update({name: jax.typeof(x) for name, x in _columns(sample, jax.random.key(0), n)})
+
+    with explained("sample"):
+        jax.eval_shape(record, jax.tree.unflatten(structure, leaves))
+    for name, shape in shapes.items():
+        if shape.shape[:1] != (n,):
+            raise ValueError(
+                f"sample must draw n rows, but with n = {n} {label(name)} has shape {shape.shape}."
+            )
+    return shapes
+
+
+@functools.lru_cache(_KEPT)
+def _compiled(structure: Any, n: int, capacity: int) -> Once:
+    # Keyed by the sampler's structure, so that its program is dropped along with this entry.
+    def draw(count: Array, reps: Array, seed: Array, sample: Partial) -> list[Array]:
+        root = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), n)
+
+        def one(i: Array) -> list[Array]:
+            return [x for _, x in _columns(sample, jax.random.fold_in(root, element(reps, i)), n)]
+
+        return map_block(one, count, capacity)
+
+    return Once(one_kernel(draw) if on_cpu() else draw)
+
+
+class Simulator:
+    """The replications of one generator, seed and n."""
+
+    def __init__(self, q: Distribution, n: int, reps: int, seed: int) -> None:
+        if not isinstance(q, Distribution):
+            raise TypeError(f"Expected a Distribution, such as model.at(params), not {type(q).__name__}.")
+        if q.sample is None:
+            raise ValueError("Simulating needs a sampler: give the model sample=(key, params, n) -> dataset.")
+        self.n, self.reps = whole_number(n, "n"), whole_number(reps, "reps")
+        self.seed = whole_number(seed, "seed", 0, 2**63 - 1)
+        self._sample = q.sample if isinstance(q.sample, Partial) else Partial(q.sample)
+        leaves, structure = jax.tree.flatten(self._sample)
+        structs = tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+        self.shapes = _shapes(structure, structs, self.n)
+        self.bytes_each = 8 * sum(shape.size for shape in self.shapes.values())
+        require_memory(4 * self.bytes_each, f"A dataset of {self.n:,} rows")
+        self.capacity = block_capacity(self.bytes_each, self.reps)
+        self._draw = _compiled(structure, self.n, self.capacity)
+
+    def empty_table(self, count: int = 0) -> Table:
+        return Table({name: np.empty((count, *x.shape), x.dtype) for name, x in self.shapes.items()})
+
+    def draw(self, reps: np.ndarray) -> dict[Hashable, np.ndarray]:
+        """The columns of the replications with these indices."""
+        if len(reps) > self.capacity:
+            parts = [self.draw(reps[i : i + self.capacity]) for i in range(0, len(reps), self.capacity)]
+            return {name: np.concatenate([part[name] for part in parts]) for name in self.shapes}
+        padded = np.zeros(self.capacity, np.uint32)
+        padded[: len(reps)] = reps
+        drawn = self._draw(len(reps), padded, self.seed, self._sample)
+        return {name: np.asarray(x)[: len(reps)] for name, x in zip(self.shapes, drawn, strict=True)}
+
+
+def as_drawn(columns: Mapping[Hashable, np.ndarray]) -> Any:
+    """In the form that the sampler gave: one array, or a dict."""
+    return columns[BARE] if BARE in columns else dict(columns)
+
+
+def simulate(q: Distribution, n: int, reps: int, *, seed: int = 0) -> Any:
+    """The batch of datasets that a study with this seed sees: arrays of shape (reps, n, ...)."""
+    simulator = Simulator(q, n, reps, seed)
+    require_memory(simulator.reps * simulator.bytes_each, f"Keeping {reps:,} datasets of {n:,} rows")
+    columns = simulator.empty_table(simulator.reps).arrays
+
+    def fill(span: slice) -> None:
+        for name, values in simulator.draw(np.arange(span.start, span.stop)).items():
+            columns[name][span] = values
+
+    on_every_core(fill, spans(simulator.reps, simulator.capacity))
+    return as_drawn(columns)

@@ -1,0 +1,1 @@
+"""The optimizer, the one loop, and the verdict on its end point."""

@@ -1,0 +1,148 @@
+"""A scaled trust-region Newton method, as an optax transformation.
+
+The scaling and the search for the damping follow Moré, "The Levenberg-Marquardt algorithm: implementation
+and theory" (1978), with the exact Hessian in place of JᵀJ.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxmle.numerics.linalg import diagonal, invert_positive_definite, matvec
+
+_MOST_DAMPINGS = 16
+_SCALE_MEMORY = 0.5
+
+
+class Step(NamedTuple):
+    """A proposal from the best point."""
+
+    move: Array
+    gain: Array  # the fall in the loss that the quadratic model promises
+    undamped: Array  # it is the Newton step of a positive definite Hessian
+    inverse: Array  # of the Hessian, where `undamped`
+
+
+class NewtonState(NamedTuple):
+    """The best point so far, flattened, and the step proposed from it."""
+
+    point: Array
+    loss: Array
+    slope: Array
+    curvature: Array
+    scale: Array
+    radius: Array
+    accepted: Array  # the latest evaluation became the best point
+    step: Step
+
+
+def _norm(vector: Array) -> Array:
+    return jnp.sqrt((vector * vector).sum())
+
+
+def _propose(slope: Array, curvature: Array, scale: Array, radius: Array, longest: Array) -> Step:
+    """Nearly minimise the quadratic model within ‖scale * move‖ ≤ radius and |move| ≤ longest."""
+    unit = 1 / scale
+    downhill, matrix = -slope * unit, curvature * unit[:, None] * unit
+    identity = jnp.eye(slope.size)
+    # With no radius yet a Newton step is tried whole; a damped one starts at the gradient's length.
+    damped_radius = jnp.where(jnp.isinf(radius), jnp.maximum(_norm(downhill), 1e-3), radius)
+    enough = _norm(downhill) / damped_radius + _norm(downhill * unit / longest) + _norm(matrix.ravel())
+
+    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, _, damping, low, high, best, _ = carry
+        inverse, positive = invert_positive_definite(matrix + damping * identity)
+        move = matvec(inverse, downhill)
+        length = _norm(move)
+        size = length / jnp.where(count == 0, radius, damped_radius)
+        size = jnp.maximum(size, (jnp.abs(move) * unit / longest).max())
+        inside = positive & (size <= 1.1)
+        low, high = jnp.where(inside, low, damping), jnp.where(inside, damping, high)
+        aimed = damping + (size - 1) * length**2 / (move * matvec(inverse, move)).sum()
+        between = jnp.maximum(jnp.sqrt(low * high), 0.03 * high)
+        damping = jnp.where(positive & (aimed > low) & (aimed < high), aimed, between)
+        done = inside & ((count == 0) | (size > 0.7) | (high < 1e-12))
+        return count + 1, done, damping, low, high, jnp.where(inside, move, best), inverse
+
+    start = (0, False, 0.0, 0.0, 1.1 * enough, downhill / (enough + 1e-300), identity)
+    count, done, *_, move, inverse = lax.while_loop(lambda c: ~c[1] & (c[0] < _MOST_DAMPINGS), attempt, start)
+    gain = (move * (downhill - matvec(matrix, move) / 2)).sum()
+    return Step(move * unit, gain, done & (count == 1), inverse * unit[:, None] * unit)
+
+
+def newton(max_step: Any = jnp.inf) -> optax.GradientTransformationExtraArgs:
+    """Newton's method in a trust region that is scaled by the Hessian's diagonal, so units do not matter.
+
+    There is no inner line search. Each `update` accepts or rejects the point that it is given, and leads to
+    the next trial from the best point so far, which is `state.point`. A trial where the loss or a
+    derivative is not finite is rejected.
+
+    `update` needs `value=`, and either `hessian=` (of the flattened parameters) or `value_fn=`.
+
+    Args:
+        max_step: the longest move in one step, for all flattened parameters or for each.
+    """
+
+    def init(params: optax.Params) -> NewtonState:
+        point = ravel_pytree(params)[0]
+        zeros, identity, no = jnp.zeros_like(point), jnp.eye(point.size), jnp.bool_(False)
+        infinite = jnp.float64(jnp.inf)
+        return NewtonState(
+            point, infinite, zeros, identity, zeros, infinite, no, Step(zeros, infinite, no, identity)
+        )
+
+    def update(
+        updates: optax.Updates,
+        state: NewtonState,
+        params: optax.Params,
+        *,
+        value: Array,
+        hessian: Array | None = None,
+        value_fn: Any = None,
+        **_: Any,
+    ) -> tuple[optax.Updates, NewtonState]:
+        trial, unravel = ravel_pytree(params)
+        gradient = ravel_pytree(updates)[0]
+        if hessian is None:
+            hessian = jax.hessian(lambda flat: value_fn(unravel(flat)))(trial)
+        chex.assert_shape(hessian, (trial.size, trial.size))
+
+        first, promised, moved = jnp.isinf(state.loss), state.step.gain, trial - state.point
+        usable = jnp.isfinite(value + gradient.sum() + hessian.sum())
+        # Near the minimum, rounding hides the fall in the loss long before it hides the gradient.
+        rounding = 1e-7 + 1e-13 * jnp.abs(value)
+        gain = state.loss - value
+        hidden = (promised < rounding) & (jnp.abs(gain) < rounding) & state.step.undamped
+        gain = jnp.where(hidden, -((state.slope + gradient) * moved).sum() / 2, gain)
+        accepted = usable & (first | (gain >= 1e-4 * promised))
+
+        point, loss, slope, curvature = (
+            jnp.where(accepted | first, new, old)
+            for new, old in zip((trial, value, gradient, hessian), state, strict=False)
+        )
+        longest = jnp.broadcast_to(max_step, trial.shape)
+        own = jnp.maximum(jnp.abs(diagonal(curvature)), jnp.abs(slope) / longest)
+        # A coordinate with no curvature takes its scale from its size.
+        own = jnp.where(own > 0, own, jnp.maximum(jnp.abs(slope), 1e-8) / jnp.maximum(jnp.abs(point), 1))
+        scale = jnp.where(
+            accepted | first, jnp.maximum(jnp.sqrt(own), _SCALE_MEMORY * state.scale), state.scale
+        )
+
+        length = _norm(scale * moved)
+        radius = jnp.where(gain > 0.75 * promised, jnp.maximum(state.radius, 3 * length), state.radius)
+        radius = jnp.where(gain < 0.25 * promised, length / 2, radius)
+        radius = jnp.where(accepted, radius, length * jnp.where(usable & (gain > -10 * promised), 0.3, 0.1))
+        radius = jnp.where(first, jnp.inf, radius)
+
+        step = _propose(slope, curvature, scale, radius, longest)
+        state = NewtonState(point, loss, slope, curvature, scale, radius, accepted, step)
+        return unravel(point - trial + step.move), state
+
+    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
