@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 from jaxmle.compiler.machine import on_cpu, one_kernel
 from jaxmle.model.model import Distribution
 from jaxmle.runtime.devices import block_capacity, element, map_block, on_every_core, require_memory, spans
-from jaxmle.runtime.intake import BARE, Table, label
+from jaxmle.runtime.intake import BARE, Table, label, with_shared
 from jaxmle.runtime.program import Once
 from jaxmle.runtime.reading import explained
 
@@ -33,6 +33,35 @@ def whole_number(value: Any, name: str, least: int = 1, most: int = 2**32 - 1) -
             f"{name} must be {f'at least {least}' if number < least else f'at most {most:,}'}, not {number}."
         )
     return number
+
+
+def read_design(shared: Any) -> dict[Hashable, np.ndarray]:
+    """The numeric columns of a fixed design, from a dict or a frame; empty for None."""
+    design = with_shared(Table(), shared)[0].arrays
+    if shared is not None and not design:
+        raise ValueError("shared= has no numeric column.")
+    if len({len(column) for column in design.values()}) > 1:
+        lengths = ", ".join(f"{len(x)} in {label(name)}" for name, x in design.items())
+        raise ValueError(f"The columns of shared= differ in their numbers of rows ({lengths}).")
+    return {name: x.astype(float, copy=False) if x.dtype.kind == "f" else x for name, x in design.items()}
+
+
+def rows_in(design: Mapping[Hashable, np.ndarray]) -> int:
+    return len(next(iter(design.values())))
+
+
+def as_partial(function: Any) -> Partial:
+    return function if isinstance(function, Partial) else Partial(function)
+
+
+def _on_design(sample: Partial, design: dict[Hashable, Array], key: Array, n: int) -> dict[Hashable, Array]:
+    drawn = sample(key, n, dict(design))
+    if not isinstance(drawn, Mapping):
+        raise TypeError("with shared=, it must return a dict of the remaining columns, such as {'y': y}")
+    own = {name: x for name, x in drawn.items() if x is not design.get(name)}
+    if twice := own.keys() & design.keys():
+        raise ValueError(f"it draws column {twice.pop()!r}, which shared= holds fixed")
+    return own
 
 
 def _columns(sample: Partial, key: Array, n: int) -> list[tuple[Hashable, Array]]:
@@ -75,16 +104,24 @@ def _compiled(structure: Any, n: int, capacity: int) -> Once:
 
 
 class Simulator:
-    """The replications of one generator, seed and n."""
+    """The replications of one generator, seed and n, on a fixed design if there is one."""
 
-    def __init__(self, q: Distribution, n: int, reps: int, seed: int) -> None:
+    def __init__(self, q: Distribution, n: int, reps: int, seed: int, shared: Any = None) -> None:
         if not isinstance(q, Distribution):
             raise TypeError(f"Expected a Distribution, such as model.at(params), not {type(q).__name__}.")
         if q.sample is None:
             raise ValueError("Simulating needs a sampler: give the model sample=(key, params, n) -> dataset.")
         self.n, self.reps = whole_number(n, "n"), whole_number(reps, "reps")
         self.seed = whole_number(seed, "seed", 0, 2**63 - 1)
-        self._sample = q.sample if isinstance(q.sample, Partial) else Partial(q.sample)
+        self.design = read_design(shared)
+        self._sample = as_partial(q.sample)
+        if self.design:
+            if rows_in(self.design) != self.n:
+                raise ValueError(
+                    f"shared= has {rows_in(self.design)} rows, but n is {self.n}. In a study of several "
+                    "sizes, make shared a function of n."
+                )
+            self._sample = Partial(_on_design, self._sample, jax.device_put(self.design))
         leaves, structure = jax.tree.flatten(self._sample)
         structs = tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
         self.shapes = _shapes(structure, structs, self.n)
@@ -97,7 +134,7 @@ class Simulator:
         return Table({name: np.empty((count, *x.shape), x.dtype) for name, x in self.shapes.items()})
 
     def draw(self, reps: np.ndarray) -> dict[Hashable, np.ndarray]:
-        """The columns of the replications with these indices."""
+        """The drawn columns of the replications with these indices; the design is not among them."""
         if len(reps) > self.capacity:
             parts = [self.draw(reps[i : i + self.capacity]) for i in range(0, len(reps), self.capacity)]
             return {name: np.concatenate([part[name] for part in parts]) for name in self.shapes}
@@ -106,21 +143,27 @@ class Simulator:
         drawn = self._draw(len(reps), padded, self.seed, self._sample)
         return {name: np.asarray(x)[: len(reps)] for name, x in zip(self.shapes, drawn, strict=True)}
 
+    def draw_all(self) -> dict[Hashable, np.ndarray]:
+        require_memory(self.reps * self.bytes_each, f"Keeping {self.reps:,} datasets of {self.n:,} rows")
+        columns = self.empty_table(self.reps).arrays
 
-def as_drawn(columns: Mapping[Hashable, np.ndarray]) -> Any:
+        def fill(span: slice) -> None:
+            for name, values in self.draw(np.arange(span.start, span.stop)).items():
+                columns[name][span] = values
+
+        on_every_core(fill, spans(self.reps, self.capacity))
+        return columns
+
+
+def as_drawn(columns: Mapping[Hashable, Any]) -> Any:
     """In the form that the sampler gave: one array, or a dict."""
     return columns[BARE] if BARE in columns else dict(columns)
 
 
-def simulate(q: Distribution, n: int, reps: int, *, seed: int = 0) -> Any:
-    """The batch of datasets that a study with this seed sees: arrays of shape (reps, n, ...)."""
-    simulator = Simulator(q, n, reps, seed)
-    require_memory(simulator.reps * simulator.bytes_each, f"Keeping {reps:,} datasets of {n:,} rows")
-    columns = simulator.empty_table(simulator.reps).arrays
+def simulate(q: Distribution, n: int, reps: int, *, seed: int = 0, shared: Any = None) -> Any:
+    """The batch of datasets that a study with this seed sees: arrays of shape (reps, n, ...).
 
-    def fill(span: slice) -> None:
-        for name, values in simulator.draw(np.arange(span.start, span.stop)).items():
-            columns[name][span] = values
-
-    on_every_core(fill, spans(simulator.reps, simulator.capacity))
-    return as_drawn(columns)
+    With a fixed design in `shared`, `sample` gets it as a last argument and draws the remaining columns.
+    Only those are returned, as `fit_batch(model, data, shared=shared)` takes them.
+    """
+    return as_drawn(Simulator(q, n, reps, seed, shared).draw_all())

@@ -1,0 +1,218 @@
+"""Expectations under a distribution, each with its error: exact where a row draws one number, else simulated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxmle.inference import expectation_panels as panels
+from jaxmle.inference import expectation_rules as rules
+from jaxmle.inference.expectation_rules import Columns, Rule, evaluate
+from jaxmle.model.model import Distribution
+from jaxmle.runtime.simulation import as_partial, read_design, rows_in, whole_number
+
+DRAWS = 2**18
+_MOST_VALUES = 2**24  # held at once by a Monte Carlo estimate
+_GRID_TOLERANCE = 1e-6  # between a grid and its every other node; the finer one is far closer
+
+
+class Expectation(NamedTuple):
+    """`value` is ±inf, or NaN, where the expectation does not exist; its `error` is then NaN.
+
+    The error is a bound for quadrature and summation, and a standard error for Monte Carlo.
+    """
+
+    value: Any
+    error: Any
+    rule: Rule  # the weighted rows that gave it
+
+    @property
+    def method(self) -> str:
+        return self.rule.method
+
+
+def expect(
+    q: Distribution,
+    function: Callable[..., Any],
+    *args: Any,
+    shared: Any = None,
+    n: int | None = None,
+    whole: bool = False,
+    draws: int = DRAWS,
+    seed: int = 0,
+) -> Expectation:
+    """E function(*args, row) under q, for a function that returns any pytree of arrays.
+
+    With a design in `shared`, it is the mean over the design's rows. With `whole`, the function takes a
+    dataset of n rows in place of a row. `args` are traced, so one function is compiled once for all values.
+    """
+    if not isinstance(q, Distribution):
+        raise TypeError(f"Expected a Distribution, such as model.at(params), not {type(q).__name__}.")
+    design, draws = read_design(shared), whole_number(draws, "draws", 100)
+    seed = whole_number(seed, "seed", 0, 2**63 - 1)
+    n = rows_in(design) if design and n is None else n
+    if whole and n is None:
+        raise ValueError(
+            "The rows are dependent, so an expectation is over a whole dataset: give its size n=."
+        )
+    bound = Partial(_call, as_partial(function), args)
+    pilot = rules.drawn_rule(q, 4096, seed, design, n, whole)
+    with np.errstate(all="ignore"):
+        found = None if whole or q.log_prob is None else _exactly(as_partial(q.log_prob), bound, pilot)
+        if found is None:
+            size = sum(shape.size for shape in jax.tree.leaves(rules.shapes_of(bound, pilot)))
+            draws = (
+                min(draws, max(_MOST_VALUES // size, 4096) * pilot.weights.shape[1]) if size > 64 else draws
+            )
+            rule = rules.drawn_rule(q, draws, seed, design, n, whole)
+            found = Expectation(*mean_of_draws(evaluate(bound, rule, summed=True) * len(rule.weights)), rule)
+    value, error, rule = found
+    shapes = rules.shapes_of(bound, rule)
+    error = np.where(np.isfinite(value), error, np.nan)
+    return Expectation(unflattened(value, shapes), unflattened(error, shapes), rule)
+
+
+def _call(function: Partial, args: tuple[Any, ...], row: Any) -> Any:
+    return function(*args, row)
+
+
+def unflattened(flat: np.ndarray, shapes: Any) -> Any:
+    """The last axis of `flat` as a pytree of these shapes."""
+    leaves, structure = jax.tree.flatten(shapes)
+    parts = np.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1], -1)
+    shaped = (
+        part.reshape(flat.shape[:-1] + leaf.shape)[()] for part, leaf in zip(parts, leaves, strict=True)
+    )
+    return jax.tree.unflatten(structure, shaped)
+
+
+def _exactly(log_prob: Partial, function: Partial, pilot: Rule) -> Expectation | None:
+    drawn = rules.one_number(pilot)
+    if drawn is None or not rules.grid_fits(pilot):
+        return None
+    if pilot.design or rules.are_counts(drawn):
+        rule, holds = rules.grid_rule(log_prob, pilot)
+        if not holds.all():
+            return None
+        terms = evaluate(function, rule, summed=True)
+        if not pilot.design:
+            weights = rule.weights[:, 0]
+            terms = panels.without_overflow(terms / weights[:, None], weights) * weights[:, None]
+        value, error, settled = grid_sum(terms, rule.weights.sum(1), rule.method)
+        return Expectation(value, error, rule) if settled else None
+
+    def values_at(nodes: np.ndarray) -> np.ndarray:
+        return evaluate(function, rules.with_values(pilot, nodes, np.ones(nodes.shape), ""))
+
+    log_density = rules.density_at(log_prob, pilot)
+    cover = panels.cover(drawn.ravel(), log_density)
+    if cover is None:
+        return None
+    cover, value, error = panels.integrate(cover, log_density, values_at)
+    nodes, weights = cover.nodes.reshape(-1, 1), cover.weights.reshape(-1, 1)
+    return Expectation(value, error, rules.with_values(pilot, nodes, weights, "quadrature"))
+
+
+def grid_sum(terms: np.ndarray, weights: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The sum of weighted terms (nodes, ..., size), its error, and whether that is small enough to use."""
+    value, size = terms.sum(0), np.abs(terms).sum(0)
+    error = np.abs(terms * (weights < 1e-14)[..., None]).sum(0)
+    error += (np.abs(weights.sum(0) - 1)[..., None] + 1e-15) * size
+    if method == "quadrature":
+        error += np.abs(value - 2 * terms[::2].sum(0))
+    # Rounding noise in a component that is 0 must not count against the rule.
+    settled = error <= _GRID_TOLERANCE * size + 1e-13 * size.max(-1, keepdims=True)
+    return value, error, (settled | np.isinf(value) & (method == "summation")).all(-1)
+
+
+def mean_of_draws(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of independent draws (count, size) and its standard error, where the tails allow one.
+
+    A tail P(f > t) ~ t^−α has no mean for α ≤ 1 and no variance for α ≤ 2. α is estimated as in Hill (1975).
+    """
+    count = len(values)
+    mean, error = values.mean(0), values.std(0, ddof=1) / math.sqrt(count)
+    top = min(count // 16, 512)
+    gaps = values - np.median(values[:1024], 0)
+    # Only a component with one draw that carries much of its variance can have such a tail.
+    for j in np.flatnonzero((top >= 16) & np.isfinite(mean) & (np.abs(gaps).max(0) > 0.1 * count * error)):
+        largest = gaps[np.argpartition(-np.abs(gaps[:, j]), top)[: top + 1], j]
+        logs = np.sort(np.log(np.abs(largest)))[::-1]
+        index, far = (1 / (logs[:k] - logs[k]).mean() for k in (top, top // 4))
+        if not np.isfinite(logs).all() or error[j] < 1e-13 * abs(mean[j]):
+            continue
+        if index < 1 + 3 / math.sqrt(top) and far < 1 + 8 / math.sqrt(top):
+            upward = (largest[:top] > 0).mean()
+            mean[j] = np.inf if upward > 0.95 else -np.inf if upward < 0.05 else np.nan
+        elif max(index, far) < 2:
+            # The draws have missed the part of the tail beyond their largest.
+            error[j] += np.exp(logs[top]) * top ** (1 / far) / (count * max(far - 1, 0.1))
+    return mean, error + 1e-15 * np.abs(mean)
+
+
+def expect_each(
+    q: Distribution, function: Callable[..., Any], flats: np.ndarray, design: Columns, **options: Any
+) -> tuple[Any, Any]:
+    """E function(flat, row) under `model.at` each row of `flats`, where q is that model at any parameters.
+
+    Returns values and errors with a leading axis, NaN where the parameters are not finite.
+    """
+    assert isinstance(q.sample, Partial)
+    sample, log_prob = q.sample.func, q.log_prob and q.log_prob.func  # type: ignore[attr-defined]
+
+    def alone(flat: np.ndarray) -> Expectation:
+        here = Distribution(Partial(sample, flat), log_prob and Partial(log_prob, flat))
+        return expect(here, function, flat, shared=design or None, **options)
+
+    usable = np.flatnonzero(np.isfinite(flats).all(1))
+    first = alone(flats[usable[0]] if len(usable) else q.sample.args[0])
+    shapes = rules.structs_of(first.value)
+    results = np.full((2, len(flats), sum(leaf.size for leaf in jax.tree.leaves(shapes))), np.nan)
+    left = list(usable)
+    if len(usable) > 8 and not design and first.method != "Monte Carlo":
+        left = []
+        for block in np.split(usable, range(_BLOCK, len(usable), _BLOCK)):
+            value, error, settled = _side_by_side(
+                sample, log_prob, function, np.resize(flats[block], (_BLOCK, flats.shape[1]))
+            )
+            results[:, block] = value[: len(block)], error[: len(block)]
+            left += list(block[~settled[: len(block)]])
+    for i in left:
+        found = first if i == usable[0] else alone(flats[i])
+        results[:, i] = [np.concatenate([*map(np.ravel, jax.tree.leaves(part))]) for part in found[:2]]
+    return unflattened(results[0], shapes), unflattened(results[1], shapes)
+
+
+_BLOCK = 256
+
+
+def _draw_at_each(sample: Partial, key: Any, n: int, design: dict[str, Any]) -> dict[str, Any]:
+    def one(key: Any, flat: Any) -> Any:
+        return jax.tree.map(lambda x: x[0], sample(flat, key, 1))
+
+    return {"row": jax.tree.leaves(jax.vmap(one)(jax.random.split(key, n), design["params"]))[0]}
+
+
+def _at_own_params(function: Partial, like: Any, row: dict[str, Any]) -> Any:
+    return function(row["params"], jax.tree.map(lambda _: row["row"], like))
+
+
+def _side_by_side(sample: Any, log_prob: Any, function: Any, flats: np.ndarray) -> tuple[Any, Any, Any]:
+    """One grid for each of many parameter values, which take the place of a design's rows."""
+    drawing = Distribution(Partial(_draw_at_each, Partial(sample)))
+    pilot = rules.drawn_rule(drawing, 1, 0, {"params": flats}, len(flats))
+    like = jax.tree.map(
+        lambda _: 0.0, jax.eval_shape(lambda flat: sample(flat, jax.random.key(0), 1), flats[0])
+    )
+    with np.errstate(all="ignore"):
+        rule, holds = rules.grid_rule(Partial(_at_own_params, Partial(log_prob), like), pilot)
+        weights = rule.weights * len(flats)
+        values = evaluate(Partial(_at_own_params, as_partial(function), like), rule)
+        terms = np.where(weights[..., None] > 0, weights[..., None] * values, 0)
+        value, error, settled = grid_sum(terms, weights, rule.method)
+    return value, error, settled & holds

@@ -1,0 +1,196 @@
+"""Weighted rows that stand for a distribution: a grid where one number is drawn in a row, else draws."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
+
+from jaxmle.model.model import Distribution
+from jaxmle.runtime.program import Once
+from jaxmle.runtime.reading import explained
+from jaxmle.runtime.simulation import Simulator, as_drawn
+
+Columns = dict[Hashable, np.ndarray]
+
+MASS_TOLERANCE = 1e-7  # a rule is used only if it gives the density a mass this close to 1
+_OWN_STREAM = 2**62  # keeps these draws apart from those of a study with the same seed
+_ROWS_IN_DRAW = 2048
+_MOST_GRID_ROWS = 2**23
+_STEPS = np.linspace(-16, 16, 257)[:, None]
+
+
+class Rule(NamedTuple):
+    """E f ≈ Σ weights · f. A unit has a row for each row of the design, or is a whole dataset."""
+
+    columns: Columns  # (units, rows, ...)
+    design: Columns  # (rows, ...)
+    weights: np.ndarray  # (units, rows), or (units, 1) where f takes a whole dataset
+    method: str
+    whole: bool = False
+
+    def take(self, units: Any) -> Rule:
+        columns = {name: x[units] for name, x in self.columns.items()}
+        return self._replace(columns=columns, weights=self.weights[units])
+
+    def flattened(self, least: float = 0.0) -> Rule:
+        """With a unit for each row whose weight is above `least`, and the design among the columns."""
+        if self.whole:
+            return self
+        unit, row = np.nonzero(self.weights > least)
+        columns = {name: x[unit, row, None] for name, x in self.columns.items()}
+        columns |= {name: x[row, None] for name, x in self.design.items()}
+        return Rule(columns, {}, self.weights[unit, row, None], self.method)
+
+
+def structs_of(tree: Any, skip: int = 0) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x)[skip:], jnp.result_type(x)), tree)
+
+
+@functools.lru_cache(128)
+def _evaluator(structure: Any, leaves: tuple[Any, ...], whole: bool, summed: bool) -> tuple[Once, Any]:
+    def unit(function: Partial, own: Any, design: Any, weights: Array) -> Array:
+        def flat(data: Any) -> Array:
+            return ravel_pytree(function(as_drawn(data)))[0].astype(float)
+
+        values = flat(own | design)[None] if whole else jax.vmap(flat)(own | design)
+        return jnp.where(weights[:, None] > 0, weights[:, None] * values, 0).sum(0) if summed else values
+
+    function, data = jax.tree.unflatten(structure, leaves)
+    with explained("log_likelihood" if whole else "log_prob", columns=data):
+        shapes = jax.eval_shape(lambda f, data: f(as_drawn(data)), function, structs_of(data, not whole))
+    return Once(jax.vmap(unit, (None, 0, None, 0))), shapes
+
+
+def _compiled(function: Partial, rule: Rule, summed: bool) -> tuple[Once, Any]:
+    leaves, structure = jax.tree.flatten(
+        (structs_of(function), structs_of(rule.columns, 1) | structs_of(rule.design))
+    )
+    return _evaluator(structure, tuple(leaves), rule.whole, summed)
+
+
+def shapes_of(function: Partial, rule: Rule) -> Any:
+    return _compiled(function, rule, False)[1]
+
+
+def evaluate(function: Partial, rule: Rule, summed: bool = False) -> np.ndarray:
+    """The flattened values, (units, rows, size); if `summed`, weighted and added over each unit's rows."""
+    run, shapes = _compiled(function, rule, summed)
+    size = sum(shape.size for shape in jax.tree.leaves(shapes))
+    first = next(iter(rule.columns.values()))
+    # Calls have one length, so that rules of any size share a compile.
+    step, parts = int(np.clip(2**18 // (first.shape[1] * size), 1, 2048)), []
+    for start in range(0, len(first), step):
+        some = rule.take(np.minimum(np.arange(start, start + step), len(first) - 1))
+        values = run(function, some.columns, rule.design, some.weights)
+        parts.append(np.asarray(values)[: len(first) - start])
+    return np.concatenate(parts)
+
+
+def drawn_rule(
+    q: Distribution, draws: int, seed: int, design: Columns, n: int | None = None, whole: bool = False
+) -> Rule:
+    """About `draws` rows from q. With a design, or `whole`, each unit is a dataset of n rows."""
+    by_dataset = whole or bool(design)
+    rows = n if by_dataset and n is not None else _ROWS_IN_DRAW
+    count = max(math.ceil(draws / rows), 64 if by_dataset else 1)
+    columns = Simulator(q, rows, count, seed ^ _OWN_STREAM, design or None).draw_all()
+    if not by_dataset:
+        columns = {name: x.reshape(-1, 1, *x.shape[2:]) for name, x in columns.items()}
+    shape = next(iter(columns.values())).shape
+    shape = (shape[0], 1 if whole else shape[1])
+    return Rule(columns, design, np.full(shape, 1 / math.prod(shape)), "Monte Carlo", whole)
+
+
+def density_at(log_prob: Partial, pilot: Rule) -> Callable[[np.ndarray], np.ndarray]:
+    """The log-density as a function of the pilot's one column: (units, rows) to the same, -inf for NaN."""
+
+    def log_density(values: np.ndarray) -> np.ndarray:
+        result = evaluate(log_prob, with_values(pilot, values, np.ones(values.shape), ""))[..., 0]
+        return np.where(np.isnan(result), -np.inf, result)
+
+    return log_density
+
+
+def with_values(pilot: Rule, values: np.ndarray, weights: np.ndarray, method: str) -> Rule:
+    ((name, drawn),) = pilot.columns.items()
+    kind = float if drawn.dtype.kind == "f" else bool if drawn.dtype.kind == "b" else np.int64
+    return Rule({name: values.astype(kind, copy=False)}, pilot.design, weights, method)
+
+
+def one_number(pilot: Rule) -> np.ndarray | None:
+    """The pilot's draws, if each row draws a single number."""
+    first, *others = pilot.columns.values()
+    return None if others or first.ndim != 2 or not np.isfinite(first).all() else first
+
+
+def are_counts(drawn: np.ndarray) -> bool:
+    return drawn.dtype.kind != "f" or bool((drawn == np.round(drawn)).all())
+
+
+def grid_rule(log_prob: Partial, pilot: Rule) -> tuple[Rule, np.ndarray]:
+    """A sum or a trapezoid rule for each row of the pilot, and whether it holds that row's mass."""
+    (drawn,), log_density = pilot.columns.values(), density_at(log_prob, pilot)
+    with np.errstate(all="ignore"):
+        grid = _counts(drawn, log_density) if are_counts(drawn) else _trapezoid(drawn, log_density)
+    values, weights, method = grid
+    holds = np.abs(weights.sum(0) - 1) < MASS_TOLERANCE
+    # A row of weight 0 may lie outside the support, so it gives way to one that was drawn.
+    values = np.where(weights > 0, values, drawn[0])
+    return with_values(pilot, values, weights / drawn.shape[1], method), holds
+
+
+def _counts(drawn: np.ndarray, log_density: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray, str]:
+    low, high = drawn.min(0).astype(float), drawn.max(0).astype(float)
+    most = min(_MOST_GRID_ROWS // drawn.shape[1], 2**18)
+    length = 2 if drawn.dtype.kind == "b" else min(int(8 * (high - low).max()) + 256, most)
+    while True:
+        first = np.floor((low + high - length) / 2)
+        values = (np.maximum(first, 0) if low.min() >= 0 else first) + np.arange(length)[:, None]
+        weights = np.exp(log_density(values))
+        # A formula need not know its own support: y·log p + (1 − y)·log(1 − p) is finite at y = 2.
+        if abs(weights[(values >= low.min()) & (values <= high.max())].sum() - len(low)) < 1e-12 * len(low):
+            weights[(weights > MASS_TOLERANCE) & ((values < low.min()) | (values > high.max()))] = 0
+        beyond = weights.cumsum(0) > 1 + MASS_TOLERANCE
+        weights[beyond | (np.cumsum(beyond, 0) > 0)] = 0
+        if length in (2, most) or weights[-length // 8 :].sum(0).max() < 1e-25:
+            used = np.flatnonzero(weights.any(1) | (np.arange(length) == 0))
+            return values[used], weights[used], "summation"
+        length = min(8 * length, most)
+
+
+def _trapezoid(drawn: np.ndarray, log_density: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray, str]:
+    """On the real line, or through a logarithm or a logit, with steps that grow away from the centre."""
+    from scipy.special import expit, logit
+
+    maps: list[tuple[Any, Any, Any]] = [(lambda x: x, lambda z: z, np.ones_like)]
+    if drawn.min() > 0:
+        maps.insert(0, (np.log, np.exp, lambda x: x))
+        if drawn.max() < 1:
+            maps.insert(0, (logit, expit, lambda x: x * (1 - x)))
+    stretched = _STEPS / 3 + (_STEPS / 9.5) ** 7
+    widths = (_STEPS[1] - _STEPS[0]) * (1 / 3 + 7 / 9.5 * (_STEPS / 9.5) ** 6) * np.cosh(stretched)
+    tried = []
+    for forward, back, slope in maps:
+        low, centre, high = np.quantile(forward(drawn), [0.2, 0.5, 0.8], axis=0)
+        scale = 1.5 * (high - low)
+        values = back(centre + scale * np.sinh(stretched))
+        weights = np.exp(log_density(values)) * slope(values) * scale * widths
+        weights = np.where(np.isfinite(weights) & (weights > 1e-60), weights, 0)
+        tried.append(((np.abs(weights.sum(0) - 1) > 1e-10).sum(), values, weights))
+        if not tried[-1][0]:
+            break
+    _, values, weights = min(tried, key=lambda attempt: attempt[0])
+    return values, weights, "quadrature"
+
+
+def grid_fits(pilot: Rule) -> bool:
+    return pilot.weights.shape[1] * 256 <= _MOST_GRID_ROWS
