@@ -4,43 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmle.inference.estimates import Estimates, normal_quantile
 from jaxmle.inference.messages import counts_in_words, message
 from jaxmle.inference.multistart import distinct_ends
+from jaxmle.inference.source import Source
 from jaxmle.model.model import Distribution, Model
 from jaxmle.report.tables import ShownAsTable, Table, number
 from jaxmle.solver.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class Estimates(NamedTuple):
-    """Flat arrays, in the order of the model's names. In a batch each has a leading axis."""
-
-    status: np.ndarray
-    loglik: np.ndarray
-    params: np.ndarray
-    se: np.ndarray
-    culprits: np.ndarray  # the elements that the status is about
-    fixed: np.ndarray
-    n: np.ndarray  # rows, or the sum of their weights
-    cov: np.ndarray | None
-    ends: np.ndarray | None = None  # with `starts=`, the finding from each start
-
-    def take(self, which: Any) -> Estimates:
-        return Estimates(*(None if field is None else field[which] for field in self))  # type: ignore[arg-type]
-
-
-def normal_quantile(level: float) -> float:
-    """The z of a two-sided interval."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}.")
-    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -52,14 +29,16 @@ class Fit(ShownAsTable):
 
     model: Model
     flat: Estimates
+    source: Source | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for array in self.flat:
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self.model, self.flat)  # through __init__, so that the copy is read-only too
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # so that a copy is read-only too
 
     @property
     def is_batch(self) -> bool:
@@ -77,7 +56,9 @@ class Fit(ShownAsTable):
         if isinstance(which, str):
             raise TypeError(f"Use fit.params[{which!r}] for a parameter.")
         len(self)  # refuses a single fit
-        return dataclasses.replace(self, flat=self.flat.take(which))
+        return dataclasses.replace(
+            self, flat=self.flat.take(which), source=self.source and self.source.take(which)
+        )
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))

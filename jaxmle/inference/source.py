@@ -1,0 +1,187 @@
+"""What a fit was made from, kept so that it can be profiled, resampled and tested later."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxmle.inference.estimates import Estimates
+from jaxmle.inference.rows import weights_of
+from jaxmle.inference.spread import Spread
+from jaxmle.model.model import Model
+from jaxmle.runtime.batch import Batch
+from jaxmle.runtime.devices import on_every_core, spans
+from jaxmle.runtime.group import Group
+from jaxmle.runtime.intake import Table
+from jaxmle.runtime.program import Program
+from jaxmle.runtime.submission import plan, read_with
+from jaxmle.solver.status import Status
+
+_COPIED_BYTES = 2**20
+_SPOT_CHECKS = 256
+
+
+def loader(columns: Mapping[Hashable, np.ndarray], shared: frozenset[Hashable]) -> Callable[[Any], Any]:
+    return lambda which: {name: x if name in shared else x[which] for name, x in columns.items()}
+
+
+def over_groups(batch: Batch, function: Callable[[slice, Group], Any]) -> list[Any]:
+    """`function` of each staged block of the batch."""
+
+    def run(span: slice) -> Any:
+        with np.errstate(all="ignore"):
+            return function(span, batch.stage(span, span.stop - span.start)[0])
+
+    blocks = spans(batch.count, batch.program.layout.capacity)
+    # A chunked program spreads each pass over the cores itself.
+    return on_every_core(run, blocks) if type(batch.program) is Program else [*map(run, blocks)]
+
+
+def digests(batch: Batch) -> np.ndarray:
+    """A checksum of each dataset, whatever type its numbers came in and whatever its absent rows hold."""
+    sums, shared = np.zeros(batch.count, np.uint32), batch.program.layout.shared
+    for span in spans(batch.count, batch.program.layout.capacity):
+        columns, weights = batch.load(span), weights_of(batch, span)
+        for i in range(span.stop - span.start):
+            present = slice(None) if weights is None else weights[i] > 0
+            arrays = [(x if name in shared else x[i])[present] for name, x in columns.items()]
+            if weights is not None and (weights[i][present] != 1).any():
+                arrays.append(weights[i][present])
+            sums[span.start + i] = (
+                sum(zlib.crc32(np.ascontiguousarray(x, float).data) for x in arrays) % 2**32
+            )
+    return sums
+
+
+def _spots(array: np.ndarray) -> bytes:
+    return array.flat[(np.arange(_SPOT_CHECKS) * 0.6180339887 % 1 * array.size).astype(int)].tobytes()
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Evidence that arrays too large to copy still hold what was fitted.
+
+    Reading them whole would cost as much as the fit. So a regular fit's own log-likelihood vouches for the
+    values, and spot checks for their order. Only the other datasets get a checksum.
+    """
+
+    arrays: list[np.ndarray]
+    spots: list[bytes]
+    digests: np.ndarray
+
+    def holds(self, batch: Batch, observed: Estimates) -> bool:
+        def same_loglik(span: slice, group: Group) -> bool:
+            regular = observed.status[span] == Status.CONVERGED
+            group, loglik = group[regular], observed.loglik[span][regular]
+            if not len(group):
+                return True
+            points = group.solve(group.space.unconstrain(observed.params[span][regular], group.fixed), 0)
+            gap = np.abs(points["loss"] + loglik) - 1e-9 - 1e-13 * np.abs(loglik)
+            off = ~(gap < 0)
+            return not off.any() or bool((gap[off] < 30 * group[off].noise(points[off])).all())
+
+        irregular = np.flatnonzero(observed.status != Status.CONVERGED)
+        return (
+            [*map(_spots, self.arrays)] == self.spots
+            and np.array_equal(digests(batch.select(irregular)), self.digests[irregular])
+            and all(over_groups(batch, same_loglik))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Every array here has a leading axis of datasets, for a single fit too."""
+
+    model: Model
+    observed: Estimates  # with the observed information's covariance, whichever the fit shows
+    spread: Spread
+    design: Mapping[Hashable, np.ndarray] | None  # `shared=`, with the columns that only a sampler reads
+    make_batch: Callable[[], Batch]
+    witness: Witness | None = None
+
+    @functools.cached_property
+    def batch(self) -> Batch:
+        return self.make_batch()
+
+    @property
+    def count(self) -> int:
+        return len(self.observed.status)
+
+    def take(self, which: Any) -> Source:
+        if isinstance(which, int | np.integer):
+            indices = np.array([range(self.count)[which]])
+        else:
+            indices = np.arange(self.count)[which]
+        return Source(
+            self.model,
+            self.observed.take(indices),
+            self.spread.take(indices),
+            self.design,
+            lambda: self.batch.select(indices),
+            self.witness and dataclasses.replace(self.witness, digests=self.witness.digests[indices]),
+        )
+
+    def checked(self) -> Source:
+        if self.witness is None:
+            return self
+        if not self.witness.holds(self.batch, self.observed):
+            _report_change()
+        return dataclasses.replace(self, witness=None)
+
+    def guarded(self) -> Source:
+        """Safe from later changes to the user's arrays: small ones are copied, and large ones watched."""
+        batch = self.make_batch()
+        columns, weights, watched = dict(batch.load(slice(None))), batch.weights, []
+
+        def kept(array: np.ndarray) -> np.ndarray:
+            if array.nbytes <= _COPIED_BYTES:
+                return array.copy()
+            watched.append(array)
+            return array
+
+        load = loader({name: kept(x) for name, x in columns.items()}, batch.program.layout.shared)
+        weights = None if weights is None else kept(weights)
+        design = self.design and {name: kept(x) for name, x in self.design.items()}
+        witness = None
+        if watched:
+            sums, irregular = np.zeros(batch.count, np.uint32), self.observed.status != Status.CONVERGED
+            sums[irregular] = digests(batch.select(np.flatnonzero(irregular)))
+            witness = Witness(watched, [*map(_spots, watched)], sums)
+        make_batch = functools.partial(dataclasses.replace, batch, load=load, weights=weights)
+        return Source(self.model, self.observed, self.spread, design, make_batch, witness)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A compiled program cannot be stored, so the copy plans its batch anew when it first needs one.
+        make_batch: Callable[[], Batch] = _report_change
+        if isinstance(self.make_batch, functools.partial) and self.make_batch.func is _replanned:
+            make_batch = self.make_batch
+        elif self.make_batch is not _report_change:
+            batch = self.batch
+            if self.witness is None or self.witness.holds(batch, self.observed):
+                columns, shared = dict(batch.load(slice(0, batch.count))), batch.program.layout.shared
+                options = {"start": batch.start, "fixed": batch.fixed}
+                make_batch = functools.partial(
+                    _replanned, self.model, columns, shared, batch.count, batch.weights, options
+                )
+        return Source, (self.model, self.observed, self.spread, self.design, make_batch)
+
+
+def _report_change() -> Any:
+    raise ValueError(
+        "The data have changed since this fit was made: it keeps large arrays without copying them. "
+        "Fit again, on a copy if the arrays are going to be reused."
+    )
+
+
+def _replanned(
+    model: Model, columns: Any, shared: frozenset[Hashable], count: int, weights: Any, options: Any
+) -> Batch:
+    reading = read_with(model, Table(columns), shared)
+    batch = plan(model, reading, shared, count, loader(columns, shared), per_dataset=True, weights=weights)
+    return dataclasses.replace(batch, **options)
