@@ -5,12 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from jaxmle.inference.anchors import FLAT, Anchors, anchors_of
-from jaxmle.inference.geometry import generalized_inverse, masked_product, tangents, transformed
+from jaxmle.inference.generating import total_information
+from jaxmle.inference.geometry import (
+    generalized_inverse,
+    inverse_within,
+    masked_product,
+    tangents,
+    transformed,
+)
 from jaxmle.inference.rows import outer_products, over_rows, weighted
 from jaxmle.inference.source import Source, over_groups
 from jaxmle.inference.spread import Spread
 from jaxmle.runtime.group import Group
 from jaxmle.solver.status import Status
+
+EXPECTED = "cov='expected'"
 
 
 def without_errors(cov: np.ndarray, elements: np.ndarray) -> np.ndarray:
@@ -65,13 +74,12 @@ def inverse_information(source: Source, anchors: Anchors, information: np.ndarra
     observed, kinked = source.observed, at_kinks(source)
     known = anchors.known & ~kinked
     basis = tangents(source.model.space, known)
-    reduced = transformed(basis.mT, information)
-    inverse, rank = generalized_inverse(reduced)
+    cov = inverse_within(basis, information)
     ridge = np.isin(observed.status, [Status.NOT_IDENTIFIED, Status.DIVERGED])
-    inverse[ridge] = generalized_inverse(reduced[ridge], FLAT)[0]
-    singular = (rank < basis.any(-2).sum(-1)) & ~ridge
+    on_ridge = generalized_inverse(transformed(basis[ridge].mT, information[ridge]), FLAT)[0]
+    cov[ridge] = transformed(basis[ridge], on_ridge)
     withheld = np.where(kinked.any(-1, keepdims=True), known & ~observed.fixed, np.isnan(observed.se))
-    return without_errors(basis @ inverse @ basis.mT, withheld | singular[:, None])
+    return without_errors(cov, withheld)
 
 
 def covariance(source: Source) -> np.ndarray:
@@ -79,4 +87,6 @@ def covariance(source: Source) -> np.ndarray:
     if source.spread.robust:
         return sandwich(source, source.spread)
     anchors = anchors_of(source)
+    if source.spread.kind == "expected":
+        return inverse_information(source, anchors, total_information(source, anchors.params, EXPECTED))
     return inverse_information(source, anchors, outer_product_of_scores(source, anchors.params))

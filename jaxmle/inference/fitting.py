@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxmle.inference.covariance import covariance
+from jaxmle.inference.covariance import EXPECTED, covariance
 from jaxmle.inference.estimates import Estimates, FitWarning, standard_errors
+from jaxmle.inference.generating import sampler_for
 from jaxmle.inference.multistart import best_ends, fit_from_each
 from jaxmle.inference.result import Fit
 from jaxmle.inference.source import Source
@@ -48,6 +49,8 @@ def fit_of(
     """The fits of a batch, whose `load` must give the same datasets for as long as they are in use."""
     spread = read_spread(batch, cov, cluster, lags)
     design = None if shared is None else read_table(shared).arrays
+    if spread.kind == "expected":
+        sampler_for(model, batch, design, EXPECTED)
     flat = estimates_of(batch, starts)
     source = Source(model, flat, spread, design, lambda: batch)
     if spread.kind != "observed":
@@ -148,9 +151,9 @@ def fit_batch(
 ) -> Fit:
     """Fit many datasets of one shape, each exactly as `fit` would.
 
-    Every array in `data` has a leading axis of datasets. `weights`, `cluster`, and values in `start` and `fixed`, may
-    have one too. `shared` is a dict or frame of the columns that all datasets have in common, without that
-    axis. A dataset that fails gets its status and touches no other; there is no warning.
+    Every array in `data` has a leading axis of datasets. `weights`, `cluster`, and values in `start` and
+    `fixed`, may have one too. `shared` is a dict or frame of the columns that all datasets have in common,
+    without that axis. A dataset that fails gets its status and touches no other; there is no warning.
     """
     batch = submit(
         model,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jaxmle.model.declarations import Covariance, Interval, Ordered, Simplex
-from jaxmle.model.space import Space
+from jaxmle.model.space import Space, suggestion
 
 # Of an eigenvalue to the largest, at unit diagonal. Below this it is rounding error.
 _NEGLIGIBLE = 1e-13
@@ -96,3 +98,25 @@ def transformed(jacobian: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def quadratic_form(vector: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.einsum("...i,...ij,...j->...", vector, matrix, vector)
+
+
+def inverse_within(basis: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """The inverse of an information for parameters that move only along `basis`; NaN if it is singular."""
+    inverse, rank = generalized_inverse(transformed(basis.mT, information))
+    return np.where((rank < basis.any(-2).sum(-1))[..., None, None], np.nan, basis @ inverse @ basis.mT)
+
+
+def elements_named(space: Space, names: str | Sequence[str] | None) -> np.ndarray:
+    """The mask of these parameters, or elements such as `"beta[2]"`. None names all."""
+    mask = np.full(space.size, names is None)
+    for name in [names] if isinstance(names, str) else names or ():
+        element = str(name).replace(" ", "")
+        if name in space.parts:
+            mask[space.parts[name].flat] = True
+        elif element in space.names:
+            mask[space.names.index(element)] = True
+        else:
+            raise ValueError(
+                f"{name!r} is no parameter. {suggestion(name, space.names if '[' in element else space.parts)}"
+            )
+    return mask

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmle.inference.estimates import Estimates, normal_quantile
+from jaxmle.inference.bias import correct_bias
+from jaxmle.inference.bootstrap import bootstrap
+from jaxmle.inference.estimates import Estimates, FitWarning, normal_quantile, one_of
+from jaxmle.inference.influence import influence
 from jaxmle.inference.messages import counts_in_words, message
 from jaxmle.inference.multistart import distinct_ends
-from jaxmle.inference.source import Source
+from jaxmle.inference.profiles import profile, profile_intervals
+from jaxmle.inference.source import Source, source_of
 from jaxmle.model.model import Distribution, Model
 from jaxmle.report.tables import ShownAsTable, Table, number
 from jaxmle.solver.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
+
+INTERVAL_METHODS = ("wald", "profile", "bootstrap", "bca")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -63,17 +70,27 @@ class Fit(ShownAsTable):
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))
 
-    def _by_name(self, flat: np.ndarray) -> dict[str, Any]:
+    def like(self, values: np.ndarray) -> Any:
+        """An array with a leading axis of datasets, without that axis if this is a single fit."""
+        return values if self.is_batch else values[0]
+
+    def paired(self, low: np.ndarray, high: np.ndarray) -> dict[str, tuple[Any, Any]]:
+        """Flat ends as a dict of name to `(low, high)`."""
+        highs = self.by_name(high)
+        return {name: (end, highs[name]) for name, end in self.by_name(low).items()}
+
+    def by_name(self, flat: np.ndarray) -> dict[str, Any]:
+        """An array with the flat parameters on its last axis, as a dict shaped like the declaration."""
         return {name: value[()] for name, value in self.model.space.unflatten(flat).items()}
 
     @property
     def params(self) -> dict[str, Any]:
-        return self._by_name(self.flat.params)
+        return self.by_name(self.flat.params)
 
     @property
     def se(self) -> dict[str, Any]:
         """Standard errors: 0 for what is fixed, NaN where the status says that there is none."""
-        return self._by_name(self.flat.se)
+        return self.by_name(self.flat.se)
 
     @property
     def cov(self) -> np.ndarray:
@@ -145,12 +162,64 @@ class Fit(ShownAsTable):
         margin = normal_quantile(level) * self.flat.se
         return self.flat.params - margin, self.flat.params + margin
 
-    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[Any, Any]]:
-        """Name to `(low, high)`. Wald intervals are estimate ± z·se."""
-        if str(method).lower() != "wald":
-            raise ValueError(f"method must be 'wald', not {method!r}.")
-        low, high = map(self._by_name, self._wald(level))
-        return {name: (low[name], high[name]) for name in low}
+    def interval_ends(
+        self, level: float = 0.95, method: str = "wald", **options: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The intervals of `confint` as flat arrays, in the order of `names`."""
+        normal_quantile(level)
+        method = one_of(method, INTERVAL_METHODS, "method")
+        if method == "wald":
+            return self._wald(level, **options)
+        if method == "profile":
+            return profile_intervals(self, level, **options)
+        resampled = bootstrap(self, **options)
+        if not self.is_batch and resampled.failed:
+            counts = counts_in_words(resampled.status)
+            warnings.warn(
+                f"The interval leaves out resamples that have no estimate: {counts}.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return resampled.interval_ends(level, "bca" if method == "bca" else "percentile")
+
+    def confint(
+        self, level: float = 0.95, method: str = "wald", **options: Any
+    ) -> dict[str, tuple[Any, Any]]:
+        """Name to `(low, high)`: NaN where there is no interval, and the end of the range on an open side.
+
+        Args:
+            method: "wald" for estimate ± z·se; "profile"; "bootstrap" for percentile intervals; or "bca".
+            options: for "profile", `parameters=` to do only some. For the last two, those of `bootstrap`.
+        """
+        return self.paired(*self.interval_ends(level, method, **options))
+
+    profile = profile
+    bootstrap = bootstrap
+    influence = influence
+    correct_bias = correct_bias
+
+    def refit(self, *, fixed: Mapping[str, Any] | None = None, **options: Any) -> Fit:
+        """The same model and data with `fixed` in place of this fit's, for a test of it.
+
+        The covariance stays as it is, unless `cov=`, `cluster=` or `lags=` is given. `starts=` is as in `fit`.
+        """
+        from jaxmle.inference.fitting import fit_of
+
+        source = source_of(self)
+        values = self.model.space.read(fixed, "fixed=", len(self) if self.is_batch else None)
+        if options.keys() <= {"starts"}:
+            options |= dict(zip(("cov", "cluster", "lags"), source.spread, strict=True))
+        fits = fit_of(
+            self.model, dataclasses.replace(source.batch, fixed=values), shared=source.design, **options
+        )
+        assert self.source is not None and fits.source is not None
+        kept = fits.source if self.source.witness is None else fits.source.guarded()
+        result = dataclasses.replace(
+            self, flat=fits.flat if self.is_batch else fits.flat.take(0), source=kept
+        )
+        if not (result.is_batch or result.converged):
+            warnings.warn(f"{result.status.name}: {result.message}", FitWarning, stacklevel=2)
+        return result
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row for each parameter, and in a batch for each dataset, with its Wald interval."""
@@ -184,6 +253,8 @@ class Fit(ShownAsTable):
         ]
         measures = {"n": self.n, "log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic}
         notes = [", ".join(f"{name} = {number(value, 9)}" for name, value in measures.items())]
+        if self.source is not None and self.source.spread.kind != "observed":
+            notes.append(self.source.spread.in_words())
         if not self.converged:
             notes.append(self.message)
         if flat.ends is not None:

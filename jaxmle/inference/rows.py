@@ -24,13 +24,19 @@ from jaxmle.runtime.devices import (
 )
 from jaxmle.runtime.program import Once
 
+_PAIRED_BYTES = 2**24
 # From the likelihood, flat parameters and columns to an array with the contributions on its last axis.
 Rowwise = Callable[[Likelihood, Array, Any], Array]
 
 
+def has_contributions(batch: Batch) -> bool:
+    likelihood = batch.program.reading.likelihood
+    return likelihood.by_row or likelihood.output_shape not in ((), (1,))
+
+
 def contribution_count(batch: Batch, purpose: str) -> int:
     likelihood = batch.program.reading.likelihood
-    if not likelihood.by_row and likelihood.output_shape in ((), (1,)):
+    if not has_contributions(batch):
         raise ValueError(
             f"{purpose} needs each row's contribution to the log-likelihood, but log_likelihood returns "
             "only their sum. Return the vector of contributions."
@@ -111,3 +117,24 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 def outer_products(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Σ wᵢ vᵢ vᵢᵀ."""
     return weighted(values, weights) @ values.mT
+
+
+def over_pairs(
+    first: Batch,
+    first_params: np.ndarray,
+    second: Batch,
+    second_params: np.ndarray,
+    reduce: Callable[..., np.ndarray],
+    *what: Any,
+) -> np.ndarray:
+    """`reduce(span, first's values, second's values, weights)`, for two models of the same datasets."""
+    size = max(batch.program.space.size for batch in (first, second))
+    step, parts = max(1, _PAIRED_BYTES // (8 * size * first.program.reading.n)), []
+    for span in (slice(at, min(at + step, first.count)) for at in range(0, first.count, step)):
+        which, weights = np.arange(span.start, span.stop), weights_of(first, span)
+        values = [
+            over_rows(batch.select(which), params[span], lambda _, rows, __: rows, *what)
+            for batch, params in ((first, first_params), (second, second_params))
+        ]
+        parts.append(reduce(span, *values, None if weights is None else weights[:, None]))
+    return np.concatenate(parts)

@@ -172,6 +172,19 @@ class Source:
         return Source, (self.model, self.observed, self.spread, self.design, make_batch)
 
 
+def require_fit(fit: Any) -> None:
+    if not isinstance(getattr(fit, "flat", None), Estimates):
+        raise TypeError(f"Expected a Fit, from fit or fit_batch, not {type(fit).__name__}.")
+
+
+def source_of(fit: Any) -> Source:
+    """The fit's data, once they are known to be as they were."""
+    require_fit(fit)
+    if fit.source is None:
+        raise ValueError("This fit does not hold its data, as a study's do not. Fit the dataset again.")
+    return fit.source.checked()
+
+
 def _report_change() -> Any:
     raise ValueError(
         "The data have changed since this fit was made: it keeps large arrays without copying them. "

@@ -27,6 +27,12 @@ class Spread(NamedTuple):
     def take(self, which: Any) -> Spread:
         return self._replace(cluster=self.cluster[which]) if np.ndim(self.cluster) == 2 else self  # type: ignore[index]
 
+    def in_words(self) -> str:
+        if self.cluster is not None:
+            return f"Errors are from the cluster sandwich, with {self.cluster.max() + 1:,} clusters."
+        lags = "" if self.lags is None else f", with {self.lags} lags"
+        return f"Errors are from cov={self.kind!r}{lags}."
+
     def variance(self, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """Of the sum over rows of values that have mean 0: the sandwich's filling."""
         if self.kind == "hac":
@@ -106,7 +112,5 @@ def read_cluster(batch: Batch, cluster: Any) -> np.ndarray:
             f"cluster= has no id for row {np.argwhere(missing)[0, -1]}. Give it one, or drop it."
         )
     if codes.max() < 1:
-        raise ValueError(
-            "cluster= puts all rows in one cluster; it takes at least two, and many to be trusted."
-        )
+        raise ValueError("cluster= puts all rows in one cluster. It takes two, and many to be trusted.")
     return np.maximum(codes, 0)

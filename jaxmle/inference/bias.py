@@ -1,0 +1,127 @@
+"""The first-order bias of the estimate (Cox and Snell 1968), by autodiff."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxmle.compiler.likelihood import Likelihood
+from jaxmle.compiler.objective import value_and_gradient
+from jaxmle.inference.expectation import expect_each
+from jaxmle.inference.expectation_information import log_density
+from jaxmle.inference.generating import sampler_for, settings, total_information
+from jaxmle.inference.geometry import inverse_within, masked_product, root, tangents
+from jaxmle.inference.source import source_of
+from jaxmle.model.model import Distribution, Model
+from jaxmle.report.tables import ShownAsTable, Table, number
+from jaxmle.runtime.batch import remembered
+from jaxmle.runtime.simulation import read_design
+from jaxmle.solver.status import Status
+
+if TYPE_CHECKING:
+    from jaxmle.inference.result import Fit
+
+_PURPOSE = "The bias correction"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BiasCorrection(ShownAsTable):
+    """Dicts shaped like the parameters. NaN for a fit that is not CONVERGED."""
+
+    fit: Fit
+    flat_bias: np.ndarray
+    flat_error: np.ndarray
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The estimate less its bias."""
+        return self.fit.by_name(self.fit.flat.params - self.flat_bias)
+
+    @property
+    def bias(self) -> dict[str, Any]:
+        return self.fit.by_name(self.flat_bias)
+
+    @property
+    def error(self) -> dict[str, Any]:
+        """The numerical error of the bias, from the expectation in it."""
+        return self.fit.by_name(self.flat_error)
+
+    def _table(self) -> Table:
+        columns = np.stack(
+            [self.fit.flat.params, self.flat_bias, self.fit.flat.params - self.flat_bias, self.flat_error], -1
+        )
+        title, notes = "Cox-Snell bias correction", []
+        if self.fit.is_batch:
+            regular = columns[self.fit.converged]
+            title += f": means over the {len(regular):,} CONVERGED of {len(self.fit):,} fits"
+            columns = regular.mean(0) if len(regular) else columns[0]
+        elif not self.fit.converged:
+            notes.append(self.fit.message)
+        rows = [[name, *map(number, row)] for name, row in zip(self.fit.names, columns, strict=True)]
+        return Table(title, ["parameter", "estimate", "bias", "corrected", "numerical error"], rows, notes)
+
+
+class _Terms:
+    """Functions of a point that holds the parameters, and after them a root R of the inverse information."""
+
+    def __init__(self, model: Model, likelihood: Likelihood) -> None:
+        self.size, self.density, self.likelihood = model.space.size, log_density(model), likelihood
+        self.q: Any = model.at(model.space.unflatten(model.space.start))
+
+    def sample(self, point: Array, *args: Any) -> Any:
+        return self.q.sample.func(point[: self.size], *args)
+
+    def log_prob(self, point: Array, row: Any) -> Array:
+        return self.q.log_prob.func(point[: self.size], row)
+
+    def cumulants(self, point: Array, data: Any) -> Array:
+        """H V s + ½ ∇tr(V H), with V = RRᵀ. The bias is V times its mean, over the number of rows."""
+        params, factor = point[: self.size], point[self.size :].reshape(self.size, self.size)
+
+        def score(x: Array) -> Array:
+            return value_and_gradient(self.likelihood, lambda x: self.density(x, data))(x)[1]
+
+        def trace(x: Array) -> Array:
+            return jax.vmap(lambda column: jax.jvp(score, [x], [column])[1] @ column)(factor.T).sum()
+
+        slope = score(params)
+        bent = jax.jvp(score, [params], [factor @ (slope @ factor)])[1]
+        # The score has mean 0, and cancels most of the first term's noise.
+        return bent + slope + value_and_gradient(self.likelihood, trace)(params)[1] / 2
+
+
+def correct_bias(fit: Fit) -> BiasCorrection:
+    """The estimate less its bias of order 1/n, on the natural scale, for any model with a sampler.
+
+    The expectations are under the fitted model, with any covariates held fixed.
+    """
+    source = source_of(fit)
+    observed, sampler = source.observed, sampler_for(source.model, source.batch, source.design, _PURPOSE)
+    params = np.where((observed.status == Status.CONVERGED)[:, None], observed.params, np.nan)
+    whole, likelihood = source.model.log_prob is None, source.batch.program.reading.likelihood
+    units = np.ones((source.count, 1)) if whole else observed.n[:, None]
+    terms = remembered(sampler.model, (_Terms, likelihood), lambda: _Terms(sampler.model, likelihood))
+    mean, error = np.full((2, *params.shape), np.nan)
+    with np.errstate(all="ignore"):
+        information = total_information(source, params, _PURPOSE) / units[..., None]
+        inverse = inverse_within(tangents(fit.model.space, observed.fixed), information)
+        points = np.c_[params, root(inverse).reshape(source.count, -1)]
+        for datasets, design, n in settings(source, sampler):
+            finite = points[datasets][np.isfinite(points[datasets]).all(1)]
+            if len(finite):
+                q = Distribution(
+                    Partial(terms.sample, finite[0]), None if whole else Partial(terms.log_prob, finite[0])
+                )
+                mean[datasets], error[datasets] = expect_each(
+                    q, terms.cumulants, points[datasets], read_design(design), n=n, whole=whole
+                )
+        bias, error = (
+            masked_product(v, x[..., None])[..., 0] / units
+            for v, x in ((inverse, mean), (abs(inverse), error))
+        )
+    return BiasCorrection(fit, fit.like(bias), fit.like(error))

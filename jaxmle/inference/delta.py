@@ -1,0 +1,96 @@
+"""The delta method, by autodiff."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmle.inference.estimates import normal_quantile, standard_errors
+from jaxmle.inference.geometry import transformed
+from jaxmle.inference.source import require_fit
+from jaxmle.report.tables import ShownAsTable, Table, number
+from jaxmle.runtime.reading import explained
+
+if TYPE_CHECKING:
+    from jaxmle.inference.result import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Delta(ShownAsTable):
+    """`value` and `se` are shaped like the function's result, with a leading axis for a batch."""
+
+    value: Any
+    se: Any
+    jacobian: np.ndarray  # of the flattened result
+    params_cov: np.ndarray
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The covariance of the flattened result; a dict's entries are in sorted order."""
+        return transformed(self.jacobian, self.params_cov)
+
+    def confint(self, level: float = 0.95) -> tuple[Any, Any]:
+        """`(low, high)`: value ± z·se."""
+        z = normal_quantile(level)
+        low, high = (jax.tree.map(lambda v, s, z=k: v + z * s, self.value, self.se) for k in (-z, z))
+        return low, high
+
+    def _table(self) -> Table:
+        others = zip(*map(jax.tree.leaves, (self.se, *self.confint())), strict=True)
+        rows = [
+            [jax.tree_util.keystr(path) + (str(list(i)) if i else "") or "value"]
+            + [number(np.asarray(x)[i]) for x in (value, *rest)]
+            for (path, value), rest in zip(jax.tree.leaves_with_path(self.value), others, strict=True)
+            for i in np.ndindex(np.shape(value))
+        ]
+        return Table("Delta method", ["", "estimate", "std. error", "95% low", "95% high"], rows)
+
+
+def linearised(fit: Fit, function: Callable[..., Any]) -> tuple[Any, np.ndarray]:
+    """The function's value, and the Jacobian of its flattened value, with a leading axis of datasets."""
+    space, params = fit.model.space, np.atleast_2d(fit.flat.params)
+
+    def flat(x: Any) -> tuple[Any, Any]:
+        result = function(space.unflatten(x))
+        value = jax.tree.map(
+            lambda y: jnp.asarray(y, float),
+            jnp.asarray(result)
+            if isinstance(result, list | tuple) and not any(map(np.ndim, result))
+            else result,
+        )
+        return jnp.concatenate([jnp.ravel(y) for y in jax.tree.leaves(value)]), value
+
+    with explained("The function", space.parts):
+        try:
+            # In reverse, an infinite estimate that the function ignores leaves no NaN.
+            jacobian, value = jax.vmap(jax.jacrev(flat, has_aux=True))(params)
+        except ValueError:
+            jacobian, value = jax.vmap(jax.jacfwd(flat, has_aux=True))(params)
+    fixed = np.atleast_2d(fit.flat.fixed)[:, None]
+    return jax.tree.map(np.asarray, value), np.where(fixed, 0, jacobian)
+
+
+def delta(fit: Fit, fn: Callable[..., Any]) -> Delta:
+    """The value and standard error of `fn(params)`, under the fit's covariance.
+
+    `fn` is written in JAX and returns a number, an array or a dict of them. The error is NaN where it
+    draws on a parameter that has none.
+    """
+    require_fit(fit)
+    cov = np.reshape(fit.cov, (-1, *fit.cov.shape[-2:]))
+    value, jacobian = linearised(fit, fn)
+    leaves, structure = jax.tree.flatten(value)
+    with np.errstate(all="ignore"):
+        # One result at a time: the whole covariance of a long curve would be too large.
+        errors = standard_errors(transformed(jacobian[:, :, None], cov[:, None]))[..., 0]
+    parts = np.split(errors, np.cumsum([np.prod(leaf.shape[1:], dtype=int) for leaf in leaves])[:-1], 1)
+    se = [
+        np.where(np.isfinite(x), part.reshape(x.shape), np.nan) for x, part in zip(leaves, parts, strict=True)
+    ]
+    shaped = jax.tree.map(fit.like, (value, jax.tree.unflatten(structure, se)))
+    return Delta(*shaped, fit.like(jacobian), fit.cov)
