@@ -1,40 +1,138 @@
-"""Distributions of one continuous variable. Each call returns the same model, so it compiles once."""
+"""Distributions on the whole line. Each call returns the same model, so it compiles once."""
 
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy import stats
+from jax.scipy.special import log_ndtr, logit
 
+from jaxmle.families.rows import Params, univariate
 from jaxmle.model.declarations import positive, real
 from jaxmle.model.model import Model
 from jaxmle.numerics import random
+from jaxmle.numerics.incomplete import Tails, student_log_density, student_tails
+from jaxmle.numerics.logarithms import LOG_HALF
+from jaxmle.numerics.quantiles import median, rough_median
+
+
+def standardised(params: Params, x: Array) -> Array:
+    return (x - params["loc"]) * (1 / params["scale"])
+
+
+def location_scale(
+    log_density: Callable[..., Array],
+    tails: Callable[..., Tails],
+    draw: Callable[..., Array],
+    start: Callable[[Array], Params],
+    **shapes: Any,
+) -> Model:
+    """The model of loc + scale · z, from functions of z that take the parameters in `shapes` last."""
+
+    def own(params: Params) -> list[Any]:
+        return [params[name] for name in shapes]
+
+    return univariate(
+        lambda p, x: log_density(standardised(p, x), *own(p)) - jnp.log(p["scale"]),
+        lambda p, x: tails(standardised(p, x), *own(p)),
+        start,
+        params={"loc": real(0.0), "scale": positive(1.0), **shapes},
+        sample=lambda key, p, n: p["loc"] + p["scale"] * draw(key, (n,), *own(p)),
+    )
+
+
+def symmetric(log_cdf: Callable[[Array], Array]) -> Callable[[Array], Tails]:
+    return lambda z: (log_cdf(z), log_cdf(-z))
+
+
+def log_expit(z: Array) -> Array:
+    return -jnp.logaddexp(0.0, -z)
+
+
+def _robust_start(x: Array) -> dict[str, Array]:
+    centre = rough_median(x)
+    spread = rough_median(jnp.abs(x - centre))
+    return {"loc": centre, "scale": jnp.where(spread > 0, spread, jnp.abs(x - centre).mean())}
 
 
 @functools.cache
 def normal() -> Model:
     """The normal distribution with mean `loc` and standard deviation `scale`."""
-    return Model(
-        lambda p, x: stats.norm.logpdf(x, p["loc"], p["scale"]),
-        params={"loc": real(0.0), "scale": positive(1.0)},
-        sample=lambda key, p, n: p["loc"] + p["scale"] * random.normal(key, (n,)),
-        start=lambda x: {"loc": x.mean(), "scale": x.std()},
+    return location_scale(
+        stats.norm.logpdf, symmetric(log_ndtr), random.normal, lambda x: {"loc": x.mean(), "scale": x.std()}
     )
 
 
 @functools.cache
-def gamma() -> Model:
-    """The gamma distribution with `shape` and `rate`, whose mean is shape / rate."""
+def student_t() -> Model:
+    """Student's t with `loc`, `scale` and `df` degrees of freedom. It stays exact as df grows."""
 
-    def by_moments(x: Array) -> dict[str, Array]:
-        rate = x.mean() / jnp.var(x)
-        return {"shape": x.mean() * rate, "rate": rate}
+    def start(x: Array) -> dict[str, Any]:
+        # Two steps of EM at the starting df cost far less than one of Newton's.
+        guess, df = _robust_start(x), 5.0
+        loc, scale = guess["loc"], guess["scale"] / 0.727  # the upper quartile at that df
+        for _ in range(2):
+            weight = 1 / (df + ((x - loc) * (1 / scale)) ** 2)
+            loc = (weight * x).sum() / weight.sum()
+            scale = jnp.sqrt((weight * (x - loc) ** 2).sum() / weight.sum())
+        return {"loc": loc, "scale": scale, "df": df}
 
-    return Model(
-        lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=1 / p["rate"]),
-        params={"shape": positive(1.0), "rate": positive(1.0)},
-        sample=lambda key, p, n: random.gamma(key, p["shape"], (n,)) / p["rate"],
-        start=by_moments,
+    return location_scale(
+        student_log_density,
+        student_tails,
+        lambda key, shape, df: random.t(key, df, shape),
+        start,
+        df=positive(5.0),
+    )
+
+
+@functools.cache
+def cauchy() -> Model:
+    """The Cauchy distribution with median `loc` and half its interquartile range `scale`."""
+
+    def log_cdf(z: Array) -> Array:
+        far = jnp.abs(z) > 1
+        tail = jnp.arctan(1 / jnp.abs(jnp.where(far, z, 1.0))) / math.pi
+        outer = jnp.where(z < 0, jnp.log(tail), jnp.log1p(-tail))
+        return jnp.where(far, outer, jnp.log(0.5 + jnp.arctan(jnp.where(far, 0.0, z)) / math.pi))
+
+    return location_scale(
+        lambda z: -jnp.log1p(z * z) - math.log(math.pi),
+        symmetric(log_cdf),
+        lambda key, shape: jnp.tan(math.pi * (random.uniform(key, shape) - 0.5)),
+        _robust_start,
+    )
+
+
+@functools.cache
+def laplace() -> Model:
+    """The Laplace distribution with median `loc` and mean absolute deviation `scale`."""
+
+    def log_cdf(z: Array) -> Array:
+        return jnp.where(z < 0, z + LOG_HALF, jnp.log1p(-jnp.exp(-jnp.where(z < 0, 0.0, z)) / 2))
+
+    def draw(key: Array, shape: tuple[int, ...]) -> Array:
+        first, second = random.exponential(key, (2, *shape))
+        return first - second
+
+    def start(x: Array) -> dict[str, Array]:
+        centre = median(x)
+        return {"loc": centre, "scale": jnp.abs(x - centre).mean()}
+
+    return location_scale(lambda z: LOG_HALF - jnp.abs(z), symmetric(log_cdf), draw, start)
+
+
+@functools.cache
+def logistic() -> Model:
+    """The logistic distribution with mean `loc` and standard deviation `scale` · π / √3."""
+    return location_scale(
+        lambda z: 2 * log_expit(z) - z,
+        symmetric(log_expit),
+        lambda key, shape: logit(random.uniform(key, shape, minval=2.0**-53)),
+        lambda x: {"loc": x.mean(), "scale": x.std() * math.sqrt(3) / math.pi},
     )

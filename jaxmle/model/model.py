@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,9 @@ import cloudpickle
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from jaxmle.model.labels import LabelledSpace
 from jaxmle.model.space import Space
+from jaxmle.numerics.logarithms import log1mexp
 
 
 def _require_functions(**functions: Any) -> None:
@@ -21,13 +23,17 @@ def _require_functions(**functions: Any) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """A generator of data: `sample(key, n)` draws one dataset, `log_prob(row)` is its log-density."""
+    """A generator of data: `sample(key, n)` draws one dataset, `log_prob(row)` is its log-density.
+
+    For dependent data, `log_likelihood(data)` stands in place of `log_prob`.
+    """
 
     sample: Callable[..., Any] | None
     log_prob: Callable[..., Any] | None = None
+    log_likelihood: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        _require_functions(sample=self.sample, log_prob=self.log_prob)
+        _require_functions(sample=self.sample, log_prob=self.log_prob, log_likelihood=self.log_likelihood)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,11 @@ class Model:
         params: name to declaration, such as `positive(1.0)`. A bare number or array is `real`.
         sample: `sample(key, params, n)` draws one dataset. Needed only to simulate.
         start: `start(data)` returns starts for some or all parameters.
+        log_cdf: `log_cdf(params, row)` returns log F, or the pair log F and log(1 - F), which keeps the far
+            upper tail exact. Needed only to censor, to truncate, and for quantile residuals.
+        discrete: whether the response is a whole number.
+        response: where rows are dicts, the column that the density is of; the others are covariates.
+        labels: parameter name to a label for each of its elements, as in `beta[age]`.
 
     The functions must be pure and written in JAX. They see parameters on the natural scale.
     """
@@ -65,15 +76,22 @@ class Model:
         log_likelihood: Callable[..., Any] | None = None,
         sample: Callable[..., Any] | None = None,
         start: Callable[..., Any] | None = None,
+        log_cdf: Callable[..., Any] | None = None,
+        discrete: bool = False,
+        response: str | None = None,
+        labels: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         if (log_prob is None) == (log_likelihood is None):
             raise TypeError(
                 "Give a Model either log_prob (independent rows) or log_likelihood (dependent data)."
             )
-        _require_functions(log_prob=log_prob, log_likelihood=log_likelihood, sample=sample, start=start)
+        _require_functions(
+            log_prob=log_prob, log_likelihood=log_likelihood, sample=sample, start=start, log_cdf=log_cdf
+        )
         self._log_prob, self._log_likelihood = log_prob, log_likelihood
-        self._sample, self._start = sample, start
-        self.space = Space(params)
+        self._sample, self._start, self._log_cdf = sample, start, log_cdf
+        self.discrete, self.response, self.labels = discrete, response, dict(labels or {})
+        self.space = LabelledSpace(params, labels) if labels else Space(params)
 
     # Read-only, since compiled programs are kept for each model.
     @property
@@ -93,6 +111,19 @@ class Model:
         return self._start
 
     @property
+    def has_cdf(self) -> bool:
+        return self._log_cdf is not None
+
+    def log_tails(self, params: Mapping[str, Any], row: Any) -> tuple[Any, Any]:
+        """log P(X ≤ x) and log P(X > x) at one row."""
+        if self._log_cdf is None:
+            raise ValueError(
+                "This model has no distribution function: give it log_cdf=(params, row) -> log F."
+            )
+        tails = self._log_cdf(params, row)
+        return tails if isinstance(tails, tuple) else (tails, log1mexp(tails))
+
+    @property
     def params(self) -> dict[str, Any]:
         """The declarations, by name."""
         return {name: part.declaration for name, part in self.space.parts.items()}
@@ -108,6 +139,8 @@ class Model:
         return Distribution(
             sample=self.sample and Partial(_AtParams(self.sample, self.space, position=1), flat),
             log_prob=self.log_prob and Partial(_AtParams(self.log_prob, self.space, position=0), flat),
+            log_likelihood=self.log_likelihood
+            and Partial(_AtParams(self.log_likelihood, self.space, position=0), flat),
         )
 
     # Plain pickle cannot store a lambda, or a function defined in a notebook.
