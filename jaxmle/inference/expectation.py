@@ -1,4 +1,4 @@
-"""Expectations under a distribution, each with its error: exact where a row draws one number, else simulated."""
+"""Expectations under a distribution, with errors: exact where a row draws one number, else simulated."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from jaxmle.model.model import Distribution
 from jaxmle.runtime.simulation import as_partial, read_design, rows_in, whole_number
 
 DRAWS = 2**18
+_BLOCK = 256  # parameter values whose grids are laid side by side
 _MOST_VALUES = 2**24  # held at once by a Monte Carlo estimate
 _GRID_TOLERANCE = 1e-6  # between a grid and its every other node; the finer one is far closer
 
@@ -186,9 +187,6 @@ def expect_each(
         found = first if i == usable[0] else alone(flats[i])
         results[:, i] = [np.concatenate([*map(np.ravel, jax.tree.leaves(part))]) for part in found[:2]]
     return unflattened(results[0], shapes), unflattened(results[1], shapes)
-
-
-_BLOCK = 256
 
 
 def _draw_at_each(sample: Partial, key: Any, n: int, design: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from jax import Array
 from jaxmle.compiler.jaxprs import replay
 from jaxmle.inference.expectation import DRAWS, expect_each
 from jaxmle.model.model import Model
-from jaxmle.runtime.batch import reading_of, remembered
+from jaxmle.runtime.batch import reading_of
 from jaxmle.runtime.intake import BARE
 from jaxmle.runtime.reading import Column, Reading
 from jaxmle.runtime.simulation import read_design, rows_in
@@ -28,13 +29,16 @@ class LogDensity:
     model: Model
 
     def __call__(self, flat: Array, data: Any) -> Array:
+        return self.contributions(flat, data).sum()
+
+    def contributions(self, flat: Array, data: Any) -> Array:
         columns: Mapping[Hashable, Array] = data if isinstance(data, Mapping) else {BARE: data}
         rows = () if self.model.log_prob is None else (2,)
         described = tuple(Column(name, rows + x.shape, x.dtype.kind) for name, x in columns.items())
 
         reading: Reading = reading_of(self.model, described, {})
         read = [columns[name].astype(struct.dtype) for name, struct in reading.columns.items()]
-        return replay(reading.likelihood.closed, [flat, *read[: reading.used]])[0].sum()
+        return replay(reading.likelihood.closed, [flat, *read[: reading.used]])[0]
 
     def score(self, flat: Array, data: Any) -> Array:
         return jax.jacfwd(self)(flat, data)
@@ -45,9 +49,10 @@ class LogDensity:
         return jnp.outer(score, score), -jax.jacfwd(self.score)(flat, data)
 
 
+@functools.lru_cache(32)
 def log_density(model: Model) -> LogDensity:
     """The same object for each call, so that what is compiled from it is kept."""
-    return remembered(model, LogDensity, lambda: LogDensity(model))
+    return LogDensity(model)
 
 
 def expected_information(
@@ -59,7 +64,7 @@ def expected_information(
     draws: int = DRAWS,
     seed: int = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The information of one row at each of `flats` (count, size), and its error: (count, size, size) each."""
+    """The information of one row at each of `flats`, and its error: (count, size, size) each."""
     design, whole = read_design(shared), model.log_prob is None
     n = rows_in(design) if design and n is None else n
     q = model.at(model.space.unflatten(model.space.start))

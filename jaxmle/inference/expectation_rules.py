@@ -22,6 +22,7 @@ from jaxmle.runtime.simulation import Simulator, as_drawn
 Columns = dict[Hashable, np.ndarray]
 
 MASS_TOLERANCE = 1e-7  # a rule is used only if it gives the density a mass this close to 1
+NEGLIGIBLE = 1e-18  # a weight that a sum can do without
 _OWN_STREAM = 2**62  # keeps these draws apart from those of a study with the same seed
 _ROWS_IN_DRAW = 2048
 _MOST_GRID_ROWS = 2**23
@@ -100,11 +101,12 @@ def drawn_rule(
 ) -> Rule:
     """About `draws` rows from q. With a design, or `whole`, each unit is a dataset of n rows."""
     by_dataset = whole or bool(design)
-    rows = n if by_dataset and n is not None else _ROWS_IN_DRAW
+    # A study's own n shares the compile of its sampler.
+    rows = n if n and (by_dataset or 16 <= n <= _ROWS_IN_DRAW) else _ROWS_IN_DRAW
     count = max(math.ceil(draws / rows), 64 if by_dataset else 1)
     columns = Simulator(q, rows, count, seed ^ _OWN_STREAM, design or None).draw_all()
     if not by_dataset:
-        columns = {name: x.reshape(-1, 1, *x.shape[2:]) for name, x in columns.items()}
+        columns = {name: x.reshape(-1, 1, *x.shape[2:])[:draws] for name, x in columns.items()}
     shape = next(iter(columns.values())).shape
     shape = (shape[0], 1 if whole else shape[1])
     return Rule(columns, design, np.full(shape, 1 / math.prod(shape)), "Monte Carlo", whole)
@@ -157,10 +159,10 @@ def _counts(drawn: np.ndarray, log_density: Callable[..., Any]) -> tuple[np.ndar
         values = (np.maximum(first, 0) if low.min() >= 0 else first) + np.arange(length)[:, None]
         weights = np.exp(log_density(values))
         # A formula need not know its own support: y·log p + (1 − y)·log(1 − p) is finite at y = 2.
-        if abs(weights[(values >= low.min()) & (values <= high.max())].sum() - len(low)) < 1e-12 * len(low):
-            weights[(weights > MASS_TOLERANCE) & ((values < low.min()) | (values > high.max()))] = 0
-        beyond = weights.cumsum(0) > 1 + MASS_TOLERANCE
-        weights[beyond | (np.cumsum(beyond, 0) > 0)] = 0
+        total = weights.cumsum(0)
+        complete = np.abs(np.r_[total[:1] * 0, total[:-1]] - 1) < 4e-16
+        beyond = (total > 1 + MASS_TOLERANCE) | complete & (total > 1 + 1e-14)
+        weights[np.logical_or.accumulate(beyond)] = 0
         if length in (2, most) or weights[-length // 8 :].sum(0).max() < 1e-25:
             used = np.flatnonzero(weights.any(1) | (np.arange(length) == 0))
             return values[used], weights[used], "summation"

@@ -1,112 +1,261 @@
-"""A finished study: its fits, their summary, and any replication on demand."""
+"""A finished study: its tables and figures, its fits, and any replication on demand."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 
-from jaxmle.inference.messages import counts_in_words, status_counts
-from jaxmle.inference.result import Fit, normal_quantile
-from jaxmle.model.model import Model
-from jaxmle.montecarlo.measures import MEASURES, measure
-from jaxmle.report.tables import ShownAsTable, Table, number, with_error
-from jaxmle.runtime.simulation import Simulator, as_drawn, whole_number
+from jaxmle.inference.messages import status_counts
+from jaxmle.inference.result import Fit
+from jaxmle.model.space import suggestion
+from jaxmle.montecarlo import measures, wording
+from jaxmle.montecarlo.cell import Cell, is_among
+from jaxmle.montecarlo.planning import MAIN
+from jaxmle.report.page import require_writable
+from jaxmle.runtime.simulation import as_drawn, whole_number
+from jaxmle.solver.status import Status
+from jaxmle.theory.population import log_log_slope, read_eps
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+
+def _frame(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    import pandas as pd
+
+    with np.errstate(all="ignore"):
+        return pd.DataFrame(list(rows))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study(ShownAsTable):
-    model: Model
-    target: np.ndarray  # flat
-    seed: int
-    level: float
-    options: Mapping[str, Any]  # those of `fit` that were given
-    by_size: Mapping[int, Fit]
+class Study:
+    """Every table is a pandas frame, in which a measure has its Monte Carlo error under `_mcse`."""
+
+    cells: tuple[Cell, ...]
+
+    # Plain pickle cannot store a user's lambda.
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.cells)
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self)["cells"] = cloudpickle.loads(state)
 
     @property
     def n(self) -> list[int]:
-        return list(self.by_size)
+        return list(dict.fromkeys(cell.n for cell in self.cells))
 
     @property
     def reps(self) -> int:
-        return len(self.by_size[self.n[0]])
+        return self.cells[0].reps
 
-    def fits(self, n: int) -> Fit:
+    @property
+    def seed(self) -> int:
+        return self.cells[0].seed
+
+    @property
+    def level(self) -> float:
+        return self.cells[0].level
+
+    def cell(self, n: int, scenario: int = 0, estimator: str = MAIN) -> Cell:
+        wanted = {"scenario": scenario, "estimator": estimator, "n": n}
+        for key, value in wanted.items():
+            choices = list(dict.fromkeys(cell.labels[key] for cell in self.cells))
+            if value not in choices:
+                raise ValueError(
+                    f"This study has no {key} = {value!r}; it has {', '.join(map(repr, choices))}."
+                )
+        return next(cell for cell in self.cells if cell.labels == wanted)
+
+    def chosen(self, parameters: str | Sequence[str] | None) -> list[str] | None:
+        """`parameters` as a list, once each is known to be estimated."""
+        if parameters is None:
+            return None
+        wanted = [parameters] if isinstance(parameters, str) else list(parameters)
+        names = dict.fromkeys(name for cell in self.cells for name in cell.scored)
+        for label in wanted or [""]:
+            if not any(is_among(name, [label]) for name in names):
+                raise ValueError(f"The study does not estimate {label!r}. {suggestion(label, names)}")
+        return wanted
+
+    def fits(self, n: int, *, scenario: int = 0, estimator: str = MAIN) -> Fit:
         """The batch of fits at this sample size, in the order of the replications."""
-        if n not in self.by_size:
-            raise ValueError(f"This study has no n = {n}; it has {', '.join(map(str, self.n))}.")
-        return self.by_size[n]
+        return self.cell(n, scenario, estimator).fits
 
-    def dataset(self, n: int, rep: int) -> Any:
-        """One simulated dataset, drawn again."""
-        index = whole_number(rep, "rep", 0, len(self.fits(n)) - 1)
-        simulator = Simulator(self.model.at(self.model.space.unflatten(self.target)), n, self.reps, self.seed)
-        return as_drawn({name: x[0].copy() for name, x in simulator.draw(np.array([index])).items()})
+    def dataset(self, n: int, rep: int, *, scenario: int = 0) -> Any:
+        """One simulated dataset, drawn again. It includes the columns of a fixed design."""
+        simulator = self.cell(n, scenario).simulator
+        drawn = simulator.draw(np.array([whole_number(rep, "rep", 0, self.reps - 1)]))
+        columns = {name: x[0] for name, x in drawn.items()} | simulator.design
+        return as_drawn({name: x.copy() for name, x in columns.items()})
 
-    def _rows(self) -> Iterator[dict[str, Any]]:
-        z = normal_quantile(self.level)
-        for n, fits in self.by_size.items():
-            for i in np.flatnonzero(~fits.flat.fixed[0]):
-                estimates, se = fits.flat.params[:, i], fits.flat.se[:, i]
-                measures = measure(self.target[i], estimates, se, estimates - z * se, estimates + z * se)
-                labels = {"scenario": 0, "estimator": "mle", "n": n, "parameter": self.model.names[i]}
-                yield labels | measures | {"reps": len(fits)}
+    def replications(self, n: int, *, scenario: int = 0, estimator: str = MAIN) -> pd.DataFrame:
+        """A row for each replication: its status, each estimate with error and interval, and statistics."""
+        import pandas as pd
+
+        cell = self.cell(n, scenario, estimator)
+        columns = [
+            ("status", pd.Categorical.from_codes(cell.results["status"], [kind.name for kind in Status]))
+        ]
+        for name in cell.scored:
+            labels = (name + end for end in ("", "_se", "_low", "_high"))
+            columns += zip(labels, cell.outcomes(name)[2:], strict=True)
+        series = [pd.Series(values, name=name) for name, values in (*columns, *cell.statistics())]
+        return pd.concat(series, axis=1).rename_axis("rep")
 
     def summary(self) -> pd.DataFrame:
-        """A row for each n and free parameter; each measure has its Monte Carlo error under `_mcse`.
+        """A row for each scenario, estimator, n and free parameter.
 
         `used` counts the finite estimates, which bias, `empirical_se` and RMSE rest on; `intervals` counts
-        the finite intervals, which `model_se` and coverage rest on.
+        the replications that have an interval, which coverage rests on.
+        """
+        return _frame(
+            cell.labels | {"parameter": name} | row
+            for cell in self.cells
+            for name, row in cell.summary.items()
+        )
+
+    def status_counts(self) -> pd.DataFrame:
+        """How many fits ended in each status, by n, and by scenario and estimator where there are several."""
+        frame = _frame(
+            cell.labels | {kind.name: k for kind, k in status_counts(cell.results["status"]).items()}
+            for cell in self.cells
+        )
+        same = [key for key in ("scenario", "estimator") if frame[key].nunique() == 1]
+        return frame.drop(columns=same).set_index([key for key in self.cells[0].labels if key not in same])
+
+    def consistency(self, eps: float, parameters: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """By n: `miss`, P(‖θ̂ − θ*‖ ≥ eps), and `kl`, the mean of D(q‖p_θ̂) − D(q‖p_θ*) for one row.
+
+        The distance is over `parameters`, by default all that are free. A fit without an estimate is a miss.
+        `kl` rests on the `used` finite estimates, and `n_kl` is n times it.
+        """
+        eps, wanted = read_eps(eps), self.chosen(parameters)
+
+        def row(cell: Cell, miss: measures.Measured) -> dict[str, Any]:
+            values, numerical = cell.excess_kl
+            values = values[~np.isnan(values)]
+            average, error = measures.mean(values)
+            error = math.hypot(error, numerical)
+            found = measures.columns(miss=miss, kl=(average, error), n_kl=(cell.n * average, cell.n * error))
+            return cell.labels | found | {"used": values.size, "reps": cell.reps}
+
+        pairs = ((cell, cell.miss(eps, wanted)) for cell in self.cells)
+        return _frame(row(cell, miss) for cell, miss in pairs if miss)
+
+    def kl_bound(self, n: int, *, scenario: int = 0, estimator: str = MAIN) -> pd.DataFrame:
+        """For each replication: `kl`, which is L(θ̂); `sample_ratio`, L_n(θ̂); and `bound`, |L_n(θ̂) − L(θ̂)|.
+
+        At a global maximum L_n(θ̂) ≤ 0, and so kl ≤ bound. Where `holds` is False, θ* has a higher likelihood
+        than the fit, or the fit has no finite estimate.
         """
         import pandas as pd
 
-        return pd.DataFrame(self._rows())
+        cell = self.cell(n, scenario, estimator)
+        with np.errstate(all="ignore"):
+            sample, (limit, _) = cell.sample_ratios(), cell.excess_kl
+            bound = np.abs(sample - limit)
+        columns = {"kl": limit, "sample_ratio": sample, "bound": bound, "holds": limit <= bound + 1e-10}
+        return pd.DataFrame(columns).rename_axis("rep")
 
-    def status_counts(self) -> pd.DataFrame:
-        """How many fits ended in each status, for each n."""
-        import pandas as pd
-
-        counts = [
-            {kind.name: k for kind, k in status_counts(fits.status).items()} for fits in self.by_size.values()
-        ]
-        return pd.DataFrame(counts, pd.Index(self.n, name="n"))
-
-    def _table(self) -> Table:
-        rows = [
-            [
-                row["parameter"],
-                str(row["n"]),
-                number(row["target"]),
-                *(with_error(row[name], row[f"{name}_mcse"]) for name in MEASURES),
-                str(row["used"]),
-                str(row["intervals"]),
-            ]
-            for row in sorted(self._rows(), key=lambda row: self.model.names.index(row["parameter"]))
-        ]
-        header = [
-            "parameter",
-            "n",
-            "target",
-            "bias",
-            "empirical se",
-            "model se",
-            "rmse",
-            "coverage",
-            "used",
-            "intervals",
-        ]
-        notes = [f"n = {n}: {counts_in_words(fits.status)}" for n, fits in self.by_size.items()]
-        notes.append(
-            f"Monte Carlo errors are in brackets. Coverage is of {100 * self.level:g}% Wald intervals."
+    def rate(self) -> pd.DataFrame:
+        """The `slope` of log RMSE on log n, which is −1/2 in a regular model."""
+        if len(self.n) < 2:
+            raise ValueError("A rate needs a study with at least two sample sizes.")
+        keys = ["scenario", "estimator", "parameter"]
+        return _frame(
+            dict(zip(keys, labels, strict=True))
+            | measures.columns(slope=log_log_slope(rows["n"], rows["rmse"], rows["rmse_mcse"]))
+            for labels, rows in self.summary().groupby(keys, sort=False)
         )
-        if self.options:
-            shown = (
-                name if name == "optimizer" else f"{name}={value!r}" for name, value in self.options.items()
-            )
-            notes.append(f"Fitted with {', '.join(shown)}.")
-        return Table(f"Monte Carlo study: {self.reps:,} replications, seed {self.seed}", header, rows, notes)
+
+    def efficiency(self) -> pd.DataFrame:
+        """Each estimator against the model's bound: Cramér and Rao's, or for a `Distribution` the sandwich.
+
+        `efficiency` is the bound's variance over the estimator's. It is NaN where the model is not regular.
+        """
+        bounds = {(cell.scenario, cell.n): cell for cell in self.cells if cell.estimator == MAIN}
+        rows = []
+        for key, main in bounds.items():
+            variances, kind = main.bound_variances(), "sandwich" if main.theory.pseudo else "Cramér-Rao"
+            for cell in (cell for cell in self.cells if (cell.scenario, cell.n) == key):
+                rows += [
+                    cell.labels
+                    | {"parameter": name, "bound": kind}
+                    | measures.efficiency(cell.outcomes(name), variances[name])
+                    for name in cell.scored
+                    if name in main.scored
+                ]
+        return _frame(rows)
+
+    def normality(self) -> pd.DataFrame:
+        """The moments of (θ̂ − θ*) / se, and its Kolmogorov `distance` from N(0, 1) with a `pvalue`."""
+        return _frame(
+            cell.labels | {"parameter": name} | measures.normality(cell.outcomes(name))
+            for cell in self.cells
+            for name in cell.scored
+        )
+
+    def compare(self, baseline: str = MAIN) -> pd.DataFrame:
+        """Each estimator against the baseline on the same datasets, with paired Monte Carlo errors."""
+        if len({cell.estimator for cell in self.cells}) < 2:
+            raise ValueError("There is nothing to compare: give the study rivals with estimators=.")
+        pairs = [(cell, self.cell(cell.n, cell.scenario, baseline)) for cell in self.cells]
+        return _frame(
+            cell.labels | {"parameter": name} | measures.paired(cell.outcomes(name), base.outcomes(name))
+            for cell, base in pairs
+            for name in cell.scored
+            if cell is not base and name in base.scored
+        )
+
+    def statistics(self, alpha: float = 0.05) -> pd.DataFrame:
+        """For each of `statistics=`: its mean and median and, if it lies in [0, 1], how often it is ≤ alpha.
+
+        For a p-value that is the `rejection` rate: the test's size or its power. `used` counts the values
+        that are not NaN.
+        """
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must be between 0 and 1, such as 0.05, not {alpha}.")
+        if not any(self.cells[0].statistics()):
+            raise ValueError("This study has no statistics: give it some with statistics=.")
+        return _frame(
+            cell.labels | {"statistic": name} | measures.statistic(values, alpha)
+            for cell in self.cells
+            for name, values in cell.statistics()
+        )
+
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        parameters: str | Sequence[str] | None = None,
+        eps: float | None = None,
+        scenario: int = 0,
+    ) -> Figure:
+        """One of "error", "coverage", "normality", "ratio" and "miss", or by default all in one figure."""
+        from jaxmle.montecarlo.pictures import figure_of
+
+        return figure_of(self, kind, parameters, eps, scenario)
+
+    def report(
+        self, path: str | PathLike[str], *, eps: float | None = None, title: str = "Monte Carlo study"
+    ) -> Path:
+        """Write every table and figure to one HTML page that needs no other file."""
+        from jaxmle.montecarlo.pictures import page_of
+
+        file = require_writable(path)
+        file.write_text(page_of(self, eps, title), "utf-8")
+        return file
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.text() for table in wording.overview(self, stacked=True))
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in wording.overview(self, stacked=False))

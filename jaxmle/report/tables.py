@@ -20,6 +20,7 @@ def with_error(value: float, error: float) -> str:
     """`value (error)`, to the two digits that the error leaves meaningful."""
     if not (math.isfinite(value) and math.isfinite(error) and error > 0):
         return number(value, 4)
+    error = float(f"{error:.1e}")  # so that 0.0996 is 0.10, not 0.100
     decimals = 1 - math.floor(math.log10(error))
     if 0 <= decimals <= 7:
         return f"{value:.{decimals}f} ({error:.{decimals}f})"
@@ -51,7 +52,8 @@ class Table(NamedTuple):
         ]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
         notes = [textwrap.fill(note, _NOTE_WIDTH) for note in self.notes]
-        return "\n".join([self.title, "", *lines, *([""] if notes else []), *notes])
+        parts = ([textwrap.fill(self.title, _NOTE_WIDTH)], lines if self.rows else [], notes)
+        return "\n\n".join("\n".join(part) for part in parts if part)
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
@@ -64,7 +66,8 @@ class Table(NamedTuple):
         body = "".join(line(row, "td") for row in self._shown())
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
         table = f"<table><thead>{line(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
-        return f"<div><p><strong>{html.escape(self.title)}</strong></p>{table}{notes}</div>"
+        title = f"<p><strong>{html.escape(self.title)}</strong></p>"
+        return f"<div>{title}{table if self.rows else ''}{notes}</div>"
 
 
 class ShownAsTable:

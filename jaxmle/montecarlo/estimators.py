@@ -1,0 +1,204 @@
+"""What a study applies to each dataset. A chunk of results depends on its replications' indices alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmle.inference.delta import delta
+from jaxmle.inference.estimates import one_of
+from jaxmle.inference.fitting import fit_of
+from jaxmle.inference.result import INTERVAL_METHODS, Fit
+from jaxmle.inference.spread import read_spread
+from jaxmle.model.model import Model
+from jaxmle.runtime.devices import on_every_core, spans, threads
+from jaxmle.runtime.intake import Table
+from jaxmle.runtime.program import Once
+from jaxmle.runtime.reading import explained
+from jaxmle.runtime.simulation import Simulator, as_drawn
+from jaxmle.runtime.submission import plan, read_with
+from jaxmle.solver.status import Status
+
+Chunk = dict[str, np.ndarray]  # each with a first axis of replications
+Functions = Mapping[str, Callable[..., Any]]
+Shapes = dict[str, tuple[int, ...]]
+
+STATISTIC = "statistic:"  # begins the key of a user's statistic in a chunk
+_BLOCKS_IN_CHUNK = 16  # for each thread
+
+
+def element_names(shapes: Shapes) -> list[str]:
+    return [
+        f"{name}[{','.join(map(str, index))}]" if index else name
+        for name, shape in shapes.items()
+        for index in np.ndindex(shape)
+    ]
+
+
+def _side_by_side(arrays: Any, count: int) -> np.ndarray:
+    return np.concatenate([np.asarray(x, float).reshape(count, -1) for x in arrays], 1)
+
+
+def derived_shapes(derived: Functions, given: Shapes, strict: bool) -> Shapes:
+    """The shape of each derived quantity; unless `strict`, only of those that `given` is enough for."""
+    params, shapes = {name: jax.ShapeDtypeStruct(shape, float) for name, shape in given.items()}, {}
+    for name, function in derived.items():
+        if name in given and strict:
+            raise ValueError(f"derived= uses the name {name!r}, which a parameter has.")
+        try:
+            with explained(f"derived[{name!r}]", given):
+                shapes[name] = jax.eval_shape(lambda p, f=function: jax.numpy.asarray(f(p)), params).shape
+        except ValueError:
+            if strict:
+                raise
+    return {name: shape for name, shape in shapes.items() if name not in given}
+
+
+class ByLikelihood:
+    """A model's maximum likelihood estimate, with the options of `fit` and a kind of interval."""
+
+    def __init__(
+        self,
+        model: Model,
+        simulator: Simulator,
+        options: Mapping[str, Any],
+        derived: Functions,
+        statistics: Functions,
+        is_main: bool,
+    ) -> None:
+        self.model, self.simulator, self.options, self.statistics = model, simulator, options, statistics
+        self.interval = one_of(options["interval"], INTERVAL_METHODS, "interval=")
+        own = {name: part.declaration.shape for name, part in model.space.parts.items()}
+        more = derived_shapes(derived, own, is_main)
+        self.shapes, self.derived = own | more, {name: derived[name] for name in more}
+        shared = frozenset(simulator.design)
+        reading = read_with(model, Table(simulator.empty_table().arrays | simulator.design), shared)
+        if reading.columns.keys() <= shared:
+            raise ValueError("The model reads only shared columns, so the datasets do not differ.")
+        chosen = {name: options[name] for name in ("start", "fixed", "optimizer")}
+        self.batch = plan(model, reading, shared, simulator.reps, self._load, **chosen)
+        self.fixed = ~np.isnan(self.batch.fixed)
+        first = np.arange(1)
+        spread = read_spread(self.batch.select(first), options["cov"], self._cluster(first), options["lags"])
+        self.cov = spread.kind
+        # Short chunks where each replication is slow, or where its data must be kept for a statistic.
+        blocks = 1 if self.interval != "wald" else 4 if statistics else _BLOCKS_IN_CHUNK
+        self.chunk_size = self.batch.program.layout.capacity * threads() * blocks
+
+    def _load(self, which: Any) -> dict[Any, np.ndarray]:
+        if isinstance(which, slice):
+            which = np.arange(*which.indices(self.simulator.reps))
+        return self.simulator.draw(which) | self.simulator.design
+
+    def _cluster(self, reps: np.ndarray) -> Any:
+        cluster = self.options["cluster"]
+        if not isinstance(cluster, str):
+            return cluster
+        if cluster not in {*self.simulator.design, *self.simulator.shapes}:
+            raise ValueError(f"cluster= names {cluster!r}, which is no numeric column of the data.")
+        return self._load(reps)[cluster]
+
+    def run(self, reps: np.ndarray) -> Chunk:
+        options, count = self.options, len(reps)
+        how = {name: options[name] for name in ("starts", "cov", "lags")}
+        design = self.simulator.design or None
+        fits = fit_of(self.model, self.batch.select(reps), cluster=self._cluster(reps), shared=design, **how)
+        flat = fits.flat
+        chunk = {"status": flat.status, "loglik": flat.loglik, "culprits": flat.culprits}
+        chunk |= {"estimates": flat.params, "se": flat.se}
+        if options["keep_cov"]:
+            chunk["cov"] = fits.cov
+        if self.interval != "wald":
+            more = options["interval_options"] or {}
+            chunk["low"], chunk["high"] = fits.interval_ends(options["level"], self.interval, **more)
+        if self.derived:
+            found = [delta(fits, function) for function in self.derived.values()]
+            chunk["estimates"] = _side_by_side([flat.params, *(each.value for each in found)], count)
+            chunk["se"] = _side_by_side([flat.se, *(each.se for each in found)], count)
+        if self.statistics:
+            chunk |= self._statistics(fits, as_drawn(self.simulator.draw(reps)))
+        return chunk
+
+    def _statistics(self, fits: Fit, data: Any) -> Chunk:
+        chunk = {}
+        for name, function in self.statistics.items():
+            result = function(fits, data)
+            values = np.asarray(getattr(result, "pvalue", result))
+            if values.shape != (len(fits),) or values.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"statistics[{name!r}] gets a batch of fits and must return one number for each, but for "
+                    f"{len(fits)} fits it returned {values.dtype} of shape {values.shape}."
+                )
+            chunk[STATISTIC + name] = values.astype(float)
+        return chunk
+
+
+@functools.lru_cache(32)
+def _over_datasets(function: Callable[..., Any]) -> Once:
+    return Once(jax.vmap(lambda own, design: function(as_drawn(own | design)), (0, None)))
+
+
+class ByFunction:
+    """A user's `function(data)`, which returns estimates by name, or a pair of those and their errors.
+
+    It is compiled if JAX can trace it, and otherwise called on one NumPy dataset after another.
+    """
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], model: Model, simulator: Simulator, derived: Functions
+    ) -> None:
+        self.name, self.function, self.simulator = name, function, simulator
+        self._only = next(iter(model.space.parts)) if len(model.space.parts) == 1 else None
+        first = {name: x[0].copy() for name, x in simulator.draw(np.arange(1)).items()} | simulator.design
+        example = self._named(function(as_drawn(first)))[0]
+        try:
+            jax.eval_shape(lambda data: function(as_drawn(data)), first)
+            self._traced = True
+        except Exception:
+            self._traced = False
+        self._own = {name: np.shape(value) for name, value in example.items()}
+        more = derived_shapes(derived, self._own, strict=False)
+        self.shapes, self.derived = self._own | more, {name: derived[name] for name in more}
+        self.chunk_size = simulator.capacity * (threads() * _BLOCKS_IN_CHUNK if self._traced else 1)
+
+    def _named(self, result: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        pair: Any = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        if self._only and result is not None:
+            pair = tuple(part if isinstance(part, Mapping) else {self._only: part} for part in pair)
+        if not all(isinstance(part, Mapping) for part in pair) or not pair[0]:
+            raise TypeError(
+                f"estimators[{self.name!r}] must return a dict of parameter name to estimate, or a pair of "
+                f"such dicts (estimates, standard errors), not {type(result).__name__}."
+            )
+        return pair[0], pair[1]
+
+    def _apply(self, reps: np.ndarray) -> Any:
+        simulator = self.simulator
+        if self._traced:
+            padded = simulator.draw(np.resize(reps, simulator.capacity))
+            results = self._named(_over_datasets(self.function)(padded, simulator.design))
+            return jax.tree.map(lambda x: np.asarray(x, float)[: len(reps)], results)
+        drawn = simulator.draw(reps)
+        datasets = ({name: x[i].copy() for name, x in drawn.items()} for i in range(len(reps)))
+        each = [self._named(self.function(as_drawn(own | simulator.design))) for own in datasets]
+        return tuple(
+            {name: np.array([one[k][name] for one in each], float) for name in each[0][k]} for k in (0, 1)
+        )
+
+    def run(self, reps: np.ndarray) -> Chunk:
+        blocks = [reps[span] for span in spans(len(reps), self.simulator.capacity)]
+        parts = on_every_core(self._apply, blocks) if self._traced else [*map(self._apply, blocks)]
+        own, errors = jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+        values = own | {name: jax.vmap(function)(own) for name, function in self.derived.items()}
+        count = len(reps)
+        se = (errors.get(name, np.full((count, *shape), np.nan)) for name, shape in self.shapes.items())
+        failed = ~np.isfinite(_side_by_side(own.values(), count)).all(1)
+        return {
+            "status": np.where(failed, Status.NO_CONVERGENCE, Status.CONVERGED).astype(np.int8),
+            "estimates": _side_by_side((values[name] for name in self.shapes), count),
+            "se": _side_by_side(se, count),
+        }

@@ -1,0 +1,135 @@
+"""A study's frames as tables for people, with notes that say what was done and what was counted."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxmle.inference.messages import counts_in_words
+from jaxmle.montecarlo.cell import Cell
+from jaxmle.montecarlo.planning import MAIN
+from jaxmle.report.tables import Table, number, with_error
+
+if TYPE_CHECKING:
+    from jaxmle.montecarlo.result import Study
+
+_LABELS = ("scenario", "parameter", "statistic", "estimator", "n")
+_MEASURES = ("target", "bias", "empirical_se", "model_se", "rmse", "coverage")
+_LONGEST_SETTING = 60
+
+
+def _entry(row: Mapping[str, Any], name: str) -> str:
+    value = row[name]
+    if f"{name}_mcse" in row:
+        return with_error(value, row[f"{name}_mcse"])
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    return value if isinstance(value, str) else number(value, 5 if name == "target" else 3)
+
+
+def table_of(
+    title: str,
+    rows: Iterable[Mapping[str, Any]],
+    names: Sequence[str],
+    notes: Sequence[str] = (),
+    stacked: bool = False,
+) -> Table:
+    """These columns of a frame's rows, after the labels that tell rows apart. `stacked` puts errors below."""
+    rows = list(rows)
+    order = {key: list(dict.fromkeys(row[key] for row in rows)) for key in _LABELS if rows and key in rows[0]}
+    labels = [key for key, values in order.items() if len(values) > 1 or key not in ("scenario", "estimator")]
+    places = {key: {value: i for i, value in enumerate(order[key])} for key in labels}
+    lines, last = [], None
+    for row in sorted(rows, key=lambda row: [places[key][row[key]] for key in labels]):
+        own = [_entry(row, key) for key in labels]
+        repeated = [last is not None and own[: i + 1] == last[: i + 1] for i in range(len(own))]
+        shown, last = ["" if same else label for label, same in zip(own, repeated, strict=True)], own
+        entries = [_entry(row, name) for name in names]
+        if stacked:
+            values, _, errors = zip(*(entry.partition(" ") for entry in entries), strict=True)
+            lines += [[*shown, *(f"{value} " for value in values)], [*[""] * len(shown), *errors]]
+        else:
+            lines.append([*shown, *entries])
+    header = [*labels, *(name.replace("_", " ") + " " * stacked for name in names)]
+    return Table(title, header, lines, notes, len(labels) - ("n" in labels))
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_short(x)}" for key, x in value.items()) + "}"
+    text = repr(np.asarray(value).tolist() if hasattr(value, "shape") else value)
+    return text if len(text) <= _LONGEST_SETTING else f"{text[:_LONGEST_SETTING]}..."
+
+
+def _method(cell: Cell) -> str:
+    settings = cell.settings
+    if not settings:
+        return "A function of the data; a result that is not finite counts as NO_CONVERGENCE."
+    kind = {"wald": "Wald", "bca": "BCa"}.get(settings["interval"], settings["interval"])
+    words = f"{100 * cell.level:g}% {kind} intervals"
+    if cell.derived and kind != "Wald":
+        words += " (Wald for derived quantities)"
+    keys = ("cov", "lags", "interval_options", "start", "starts", "fixed")
+    given = [f"{key}={_short(settings[key])}" for key in keys if settings[key] is not None]
+    given += ["the given optimizer"] * (settings["optimizer"] is not None)
+    return f"{words}; fitted with {', '.join(given)}."
+
+
+def _generator(cell: Cell) -> list[str]:
+    """What the data came from, where the targets in the table do not say."""
+    notes = ["The design is fixed, and results are conditional on it."] * bool(cell.theory.population.design)
+    pseudo = vars(cell.theory).get("pseudo")  # only if it was needed
+    if pseudo and np.isfinite(pseudo.flat).all():
+        error = number(pseudo.flat_error.max(), 1)
+        notes.append(f"The data come from a Distribution. θ* was found by {pseudo.method}, to about {error}.")
+    return [*notes, *([f"θ*: {pseudo.message}"] if pseudo and pseudo.message else [])]
+
+
+def _section(title: str, cells: Sequence[Cell], stacked: bool) -> Table:
+    rows = [cell.labels | {"parameter": name} | row for cell in cells for name, row in cell.summary.items()]
+    complete = all(row["used"] == row["reps"] and row["intervals"] in (0, row["reps"]) for row in rows)
+    counts = [counts_in_words(cell.results["status"]) for cell in cells]
+    notes = [f"n = {cell.n:,}: {words}" for cell, words in zip(cells, counts, strict=True)]
+    if len(cells) > 1 and len(set(counts)) == 1:
+        notes = [f"At each n: {counts[0]}"]
+    notes += [_method(cells[-1]), *(_generator(cells[-1]) if cells[0].estimator == MAIN else [])]
+    if not complete:
+        notes.append("Bias, empirical se and rmse rest on the estimates used; coverage on the intervals.")
+    return table_of(title, rows, [*_MEASURES, *(() if complete else ("used", "intervals"))], notes, stacked)
+
+
+def overview(study: Study, stacked: bool) -> list[Table]:
+    """A table for each scenario and estimator, and one of any statistics."""
+    heading = f"Monte Carlo study: {study.reps:,} replications, seed {study.seed}"
+    scenarios, estimators = (
+        list(dict.fromkeys(cell.labels[key] for cell in study.cells)) for key in ("scenario", "estimator")
+    )
+    tables = []
+    for scenario, estimator in itertools.product(scenarios, estimators):
+        cells = [cell for cell in study.cells if (cell.scenario, cell.estimator) == (scenario, estimator)]
+        parts = [f"scenario {scenario}"] * (len(scenarios) > 1) + [f"estimator {estimator}"] * (
+            len(estimators) > 1
+        )
+        title = ", ".join(parts)
+        tables.append(_section(title[:1].upper() + title[1:] or heading, cells, stacked))
+    if len(tables) > 1:
+        tables.insert(0, Table(heading, [], []))
+    if any(study.cells[0].statistics()):
+        note = "Rejection is the share of values at or below 0.05, for a statistic that lies in [0, 1]."
+        rows = study.statistics().to_dict("records")
+        tables.append(table_of("Statistics", rows, ["rejection", "mean", "median", "used"], [note], stacked))
+    last = tables[-1]
+    return [*tables[:-1], last._replace(notes=[*last.notes, "Monte Carlo errors are in brackets."])]
+
+
+def consistency_table(study: Study, eps: float) -> Table:
+    note = (
+        f"Miss is P(‖θ̂ − θ*‖ ≥ {eps:g}), with failed fits as misses. kl is the mean of D(q‖p_θ̂) − D(q‖p_θ*); "
+        "in a correct regular model, n times it tends to half the number of free parameters."
+    )
+    return table_of(
+        "Consistency", study.consistency(eps).to_dict("records"), ["miss", "kl", "n_kl", "used"], [note]
+    )

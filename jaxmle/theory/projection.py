@@ -1,0 +1,240 @@
+"""θ*, the member of a model that is closest to a generator q, and the limiting covariance around it.
+
+θ* maximises E_q log p_θ, so it is the fit to weighted rows that stand for q. The covariance is that of White,
+"Maximum likelihood estimation of misspecified models" (Econometrica, 1982).
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxmle.inference.estimates import FitWarning
+from jaxmle.inference.expectation import DRAWS
+from jaxmle.inference.expectation_rules import NEGLIGIBLE, Rule, drawn_rule, evaluate
+from jaxmle.model.model import Distribution, Model
+from jaxmle.report.tables import ShownAsTable, Table, number
+from jaxmle.runtime.devices import on_every_core, spans
+from jaxmle.runtime.simulation import Simulator
+from jaxmle.solver.status import Status
+from jaxmle.theory.divergence import Quantity, kl
+from jaxmle.theory.population import Population, directions, inverse_along
+from jaxmle.theory.rule_fits import fit_to_rule, spread_of_parts
+
+_PILOT = 4096
+_REFINING_STREAM = 2**61
+_NO_MINIMUM = "No θ* exists: "
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PseudoTrue(ShownAsTable):
+    """θ* = argmin D(q‖p_θ). Where there is none, `params` are NaN and `message` says why."""
+
+    model: Model
+    flat: np.ndarray
+    flat_error: np.ndarray
+    cov: np.ndarray  # of √n(θ̂ − θ*), in the order of `names`
+    status: Status
+    method: str
+    message: str = ""
+    divergence: Quantity | None = None
+
+    def _by_name(self, flat: np.ndarray) -> dict[str, Any]:
+        return {name: value[()] for name, value in self.model.space.unflatten(flat).items()}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self._by_name(self.flat)
+
+    @property
+    def error(self) -> dict[str, Any]:
+        """The numerical error of `params`."""
+        return self._by_name(self.flat_error)
+
+    @property
+    def impossible(self) -> bool:
+        """Whether θ* is known not to exist, as opposed to not having been found."""
+        return self.message.startswith(_NO_MINIMUM)
+
+    @property
+    def names(self) -> list[str]:
+        return self.model.names
+
+    @property
+    def kl(self) -> float:
+        """D(q‖p_θ*); NaN where q has no density. `divergence` has its error too."""
+        return math.nan if self.divergence is None else self.divergence.value
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.model.at(self.params)
+
+    def _table(self) -> Table:
+        columns = zip(self.names, self.flat, self.flat_error, np.sqrt(np.diag(self.cov)), strict=True)
+        rows = [[name, number(x, 8), number(error, 2), number(sd)] for name, x, error, sd in columns]
+        notes = [self.message] if self.message else []
+        notes += [] if self.divergence is None else [f"D(q‖p_θ*) = {self.divergence}"]
+        header = ["parameter", "θ*", "error", "sd of √n(θ̂ − θ*)"]
+        return Table(f"Pseudo-true parameters, by {self.method}", header, rows, notes)
+
+
+def _outside_and_score(density: Partial, flat: Array, data: Any) -> tuple[Array, Array]:
+    return density(flat, data) == -np.inf, jax.jacfwd(density)(flat, data)
+
+
+def _curvature(
+    population: Population, flat: np.ndarray, outer: np.ndarray, basis: np.ndarray, reach: float, how: Any
+) -> np.ndarray:
+    """−d E[score]/dθ by differences, which see the curvature that a kink hides from autodiff."""
+    score, slopes = population.log_density.score, []
+    for direction in basis.T:
+        step = reach / np.sqrt(direction @ outer @ direction)
+        ahead, behind = (population.expect(score, flat + s * direction, **how).value for s in (step, -step))
+        slopes.append((behind - ahead) / (2 * step))
+    back = np.linalg.pinv(basis)
+    curvature = back.T @ basis.T @ np.transpose(slopes) @ back
+    return (curvature + curvature.T) / 2
+
+
+def _mean_score(population: Population, flat: np.ndarray, rows: int, seed: int) -> np.ndarray:
+    """Over about this many fresh rows, which are drawn and dropped block by block."""
+    n = population.n if population.n and (population.whole or population.design) else _PILOT
+    simulator = Simulator(
+        population.q, n, math.ceil(rows / n), seed ^ _REFINING_STREAM, population.design or None
+    )
+    score = Partial(population.log_density.score, flat)
+
+    def total(span: slice) -> np.ndarray:
+        columns = simulator.draw(np.arange(span.start, span.stop))
+        weights = np.ones((span.stop - span.start, 1 if population.whole else n))
+        return evaluate(score, Rule(columns, population.design, weights, "", population.whole), True).sum(0)
+
+    blocks = spans(simulator.reps, simulator.capacity)
+    return np.sum(on_every_core(total, blocks), 0) * population.rows_each / (simulator.reps * n)
+
+
+def project(population: Population, draws: int = DRAWS, seed: int = 0, **options: Any) -> PseudoTrue:
+    """θ*, from at least `draws` rows where it has to be simulated. The options are those of `fit`."""
+    model, size = population.model, population.model.space.size
+    if population.whole and population.n is None:
+        raise ValueError("The rows are dependent, so θ* is that of a whole dataset: give its size n=.")
+    how = {"draws": min(draws, DRAWS), "seed": seed}
+    at = Partial(_outside_and_score, Partial(population.log_density))
+    unknown = np.full((size, size), np.nan)
+
+    def none(status: Status, method: str, why: str) -> PseudoTrue:
+        return PseudoTrue(model, unknown[0], unknown[0], unknown, status, method, why)
+
+    pilot = drawn_rule(population.q, _PILOT, seed, population.design, population.n, population.whole)
+    fit = fit_to_rule(model, pilot, 0, options)[0]
+    if fit.status == Status.INVALID:
+        return none(fit.status, pilot.method, f"{_NO_MINIMUM}no θ gives a density to all that q draws.")
+    if np.isnan(fit.flat.params).any():
+        return none(fit.status, pilot.method, f"No θ* was found. {fit.message}")
+    near = np.where(np.isfinite(fit.flat.params), fit.flat.params, model.space.start)
+    rule = population.expect(at, near, **how).rule
+    exact = rule.method != "Monte Carlo"
+    if fit.status in (Status.CONVERGED, Status.NONSMOOTH):
+        options = options | {"start": fit.params, "starts": None}
+    fit = fit_to_rule(model, rule, NEGLIGIBLE, options)[0]
+    flat = np.array(fit.flat.params)
+    if np.isnan(flat).any():
+        return none(fit.status, rule.method, f"No θ* was found. {fit.message}")
+    message = "" if fit.converged else fit.message
+    result = PseudoTrue(model, flat, unknown[0], unknown, fit.status, rule.method, message)
+    if np.isinf(flat).any():
+        return result
+
+    (outside, score), (_, score_error), _ = population.expect(at, flat, **how)
+    if outside > 1e-200 and fit.status == Status.NONSMOOTH:
+        # An edge of the support rests on the last of the rule's rows, however light.
+        edge = fit_to_rule(model, rule, 0, options)[0].flat.params
+        if not np.allclose(edge, flat, 1e-3, 1e-3 * np.abs(flat).max()):
+            return none(Status.DIVERGED, rule.method, f"{_NO_MINIMUM}every p_θ misses some of q's support.")
+        flat = edge
+    elif outside > 1e-15:
+        return none(Status.INVALID, rule.method, f"{_NO_MINIMUM}p_θ misses some of q's support.")
+    fixed = model.space.read(options.get("fixed"), "fixed=")
+    if not np.isfinite(score[np.isnan(fixed)]).all():
+        return none(Status.DIVERGED, rule.method, f"{_NO_MINIMUM}the tails of q make the risk diverge.")
+    at_bound = fit.flat.culprits & (fit.status == Status.BOUNDARY)
+    basis = directions(model.space, np.where(at_bound, flat, fixed))
+    kinked = fit.status == Status.NONSMOOTH
+    regular = fit.status != Status.NOT_IDENTIFIED and population.has_room_for_information
+    if regular and kinked:
+        # At the edge of a support the score has no mean of 0, and θ̂ no normal limit.
+        outer = population.expect(population.log_density.informations, flat, **how).value[0]
+        regular = (np.abs(score @ basis) <= 0.1 * np.sqrt(np.diag(basis.T @ outer @ basis))).all()
+    if not regular:
+        return dataclasses.replace(result, flat=flat, flat_error=spread_of_parts(model, rule, flat, options))
+
+    moving = basis.any(1)
+    for _ in range(4):
+        outer, curvature = population.expect(population.log_density.informations, flat, **how).value
+        if kinked:
+            curvature = _curvature(population, flat, outer, basis, 1e-4 if exact else 0.05, how)
+        inverse = inverse_along(basis, curvature)[:, moving]
+        step, error = inverse @ score[moving], np.abs(inverse) @ score_error[moving]
+        if not exact or not (np.abs(step) > error + 1e-14 * np.abs(flat)).any():
+            break
+        # The rule was adapted to an earlier θ, so Newton's method goes on with rules adapted to this one.
+        flat = flat + step
+        (_, score), (_, score_error), _ = population.expect(at, flat, **how)
+    with np.errstate(invalid="ignore"):
+        cov = inverse @ outer[np.ix_(moving, moving)] @ inverse.T * population.rows_each
+    if exact:
+        error += np.abs(step)
+    elif np.isfinite(cov).all():
+        rows = rule.weights.size * population.rows_each
+        if draws > 2 * rows:
+            # One Newton step from a good start is as efficient as the fit to all those rows.
+            flat, rows = flat + inverse @ _mean_score(population, flat, draws, seed)[moving], draws
+        error = np.sqrt(np.diag(cov) / rows)
+    cov[at_bound] = cov[:, at_bound] = np.nan
+    message = "" if kinked else message
+    if np.isinf(outer).any():
+        message = "The score has no finite variance under q, so θ̂ has no normal limit."
+    return PseudoTrue(model, flat, error, cov, fit.status, rule.method, message)
+
+
+def pseudo_true(
+    model: Model,
+    q: Distribution,
+    *,
+    shared: Any = None,
+    n: int | None = None,
+    draws: int = DRAWS,
+    seed: int = 0,
+    start: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    starts: Any = None,
+) -> PseudoTrue:
+    """The parameters θ* that bring the model closest to q, which needs only a sampler.
+
+    Args:
+        shared: a fixed design, on which θ* is then conditional.
+        n: for dependent data, the size of the dataset.
+        draws, seed: for the Monte Carlo estimate, which is used where quadrature and summation cannot be.
+        start, fixed, starts: as in `fit`.
+
+    Where no θ* exists, the parameters are NaN and there is a `FitWarning`.
+    """
+    population = Population.of(model, q, shared, n)
+    found = project(population, draws, seed, start=start, fixed=fixed, starts=starts)
+    if not np.isfinite(found.flat).all():
+        warnings.warn(found.message, FitWarning, stacklevel=2)
+    elif population.q.log_prob or population.q.log_likelihood:
+        how = {"shared": shared, "n": population.n, "draws": min(draws, DRAWS), "seed": seed}
+        try:
+            return dataclasses.replace(found, divergence=kl(population.q, found.distribution, **how))
+        except ValueError as error:
+            return dataclasses.replace(found, message=f"{found.message} {error}".strip())
+    return found

@@ -1,0 +1,346 @@
+"""Expectations, divergences, θ* and the conditions for consistency, against closed forms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.scipy import stats
+from scipy import integrate, optimize, special
+from scipy import stats as sp
+
+import jaxmle as jm
+from jaxmle.inference.expectation import expect
+from jaxmle.inference.expectation_information import expected_information
+
+NORMAL, GAMMA = jm.families.normal(), jm.families.gamma()
+# As users write them: neither formula knows where its support ends.
+EXPONENTIAL = jm.Model(
+    lambda p, x: jnp.log(p["rate"]) - p["rate"] * x,
+    params={"rate": jm.positive(1.0)},
+    sample=lambda key, p, n: jax.random.exponential(key, (n,)) / p["rate"],
+)
+BERNOULLI = jm.Model(
+    lambda p, y: y * jnp.log(p["p"]) + (1 - y) * jnp.log1p(-p["p"]),
+    params={"p": jm.interval(0.5, 0, 1)},
+    sample=lambda key, p, n: 1.0 * jax.random.bernoulli(key, p["p"], (n,)),
+)
+POISSON = jm.Model(
+    lambda p, y: stats.poisson.logpmf(y, p["mean"]),
+    params={"mean": jm.positive(1.0)},
+    sample=lambda key, p, n: jm.random.poisson(key, p["mean"], (n,)),
+)
+UNIFORM = jm.Model(
+    lambda p, x: stats.uniform.logpdf(x, 0, p["top"]),
+    params={"top": jm.positive(1.0)},
+    sample=lambda key, p, n: p["top"] * jax.random.uniform(key, (n,)),
+)
+LAPLACE = jm.Model(
+    lambda p, x: stats.laplace.logpdf(x, p["loc"], p["scale"]),
+    params={"loc": 0.0, "scale": jm.positive(1.0)},
+    sample=lambda key, p, n: p["loc"] + p["scale"] * jax.random.laplace(key, (n,)),
+)
+LOCATION = jm.Model(
+    lambda p, x: stats.norm.logpdf(x, p["loc"]).sum(),
+    params={"loc": 0.0},
+    sample=lambda key, p, n: p["loc"] + jm.random.normal(key, (n,)),
+)
+PLANE = jm.Model(
+    lambda p, x: stats.norm.logpdf(x, p["mean"]).sum(),
+    params={"mean": np.zeros(2)},
+    sample=lambda key, p, n: p["mean"] + jm.random.normal(key, (n, 2)),
+)
+PROBIT = jm.Model(
+    lambda p, row: stats.norm.logcdf((2 * row["y"] - 1) * (row["X"] @ p["beta"])),
+    params={"beta": np.zeros(2)},
+    sample=lambda key, p, n, shared: {"y": 1.0 * (shared["X"] @ p["beta"] > jm.random.normal(key, (n,)))},
+)
+X = np.c_[np.ones(60), np.linspace(-1, 2, 60)]
+CAUCHY = jm.Distribution(lambda key, n: jax.random.cauchy(key, (n,)), stats.cauchy.logpdf)
+LOGNORMAL = jm.Distribution(
+    lambda key, n: jnp.exp(jm.random.normal(key, (n,))), lambda x: stats.norm.logpdf(jnp.log(x)) - jnp.log(x)
+)
+
+
+def without_density(q):
+    return jm.Distribution(q.sample)
+
+
+def assert_honest(found, exact, method):
+    assert found.method == method
+    if method == "Monte Carlo":
+        assert abs(found.value - exact) < 4 * found.error < 0.05 * max(abs(exact), 1)
+    else:
+        assert abs(found.value - exact) <= found.error + 1e-14 < 1e-6 * max(abs(exact), 1)
+
+
+@pytest.mark.quick
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.floats(-8, 8), st.floats(-3, 3), st.floats(-1.5, 1.5))
+def test_kl_of_normals_at_any_scale(power, shift, log_ratio):
+    scale, ratio = 10.0**power, np.exp(log_ratio)
+    q = NORMAL.at({"loc": 3 * scale, "scale": scale})
+    p = NORMAL.at({"loc": (3 + shift) * scale, "scale": ratio * scale})
+    assert_honest(jm.kl(q, p), log_ratio + (1 + shift**2) / (2 * ratio**2) - 0.5, "quadrature")
+
+
+@pytest.mark.parametrize(
+    ("model", "q", "p", "exact", "method"),
+    [
+        (EXPONENTIAL, {"rate": 2}, {"rate": 0.5}, np.log(4) - 0.75, "quadrature"),
+        (UNIFORM, {"top": 1}, {"top": 2}, np.log(2), "quadrature"),
+        (LAPLACE, {"loc": 0, "scale": 1}, {"loc": 0.7, "scale": 1}, 0.7 + np.exp(-0.7) - 1, "quadrature"),
+        (GAMMA, {"shape": 0.1, "rate": 1}, {"shape": 0.1, "rate": 3}, 0.1 * (2 - np.log(3)), "quadrature"),
+        (POISSON, {"mean": 3}, {"mean": 5}, 3 * np.log(0.6) + 2, "summation"),
+        (POISSON, {"mean": 1e4}, {"mean": 1.1e4}, 1e3 - 1e4 * np.log(1.1), "summation"),
+        (BERNOULLI, {"p": 0.9}, {"p": 0.5}, np.log(2) - sp.entropy([0.9, 0.1]), "summation"),
+        (BERNOULLI, {"p": 1e-5}, {"p": 0.5}, np.log(2) - sp.entropy([1e-5, 1 - 1e-5]), "summation"),
+        (PLANE, {"mean": [0, 0]}, {"mean": [1, 2]}, 2.5, "Monte Carlo"),
+    ],
+)
+def test_kl_against_closed_forms(model, q, p, exact, method):
+    assert_honest(jm.kl(model.at(q), model.at(p)), exact, method)
+    assert_honest(jm.excess_risk(model.at(q), model.at(p), 7), 7 * exact, method)
+
+
+def test_risks_need_no_density_of_q():
+    q, p, best = (
+        without_density(LOGNORMAL),
+        EXPONENTIAL.at({"rate": 2}),
+        EXPONENTIAL.at({"rate": np.exp(-0.5)}),
+    )
+    exact = 2 * np.exp(0.5) - np.log(2)
+    assert_honest(jm.risk(LOGNORMAL, p), exact, "quadrature")
+    assert_honest(jm.risk(q, p), exact, "Monte Carlo")
+    assert_honest(jm.excess_risk(q, p, 10, baseline=best), 10 * (exact - 1.5), "Monte Carlo")
+    with pytest.raises(ValueError, match="baseline="):
+        jm.kl(q, p)
+
+
+def test_monte_carlo_errors_have_the_right_size():
+    q, p = PLANE.at({"mean": [0, 0]}), PLANE.at({"mean": [1, 2]})
+    z = [(found.value - 2.5) / found.error for found in (jm.kl(q, p, draws=4096, seed=s) for s in range(100))]
+    assert 0.75 < np.std(z) < 1.25
+
+
+def test_kl_on_a_design_and_of_dependent_data():
+    a, b = np.array([0.2, 1.0]), np.array([0.0, 0.5])
+    first, second = sp.norm.cdf(X @ a), sp.norm.cdf(X @ b)
+    exact = np.mean(special.rel_entr(first, second) + special.rel_entr(1 - first, 1 - second))
+    assert_honest(jm.kl(PROBIT.at({"beta": a}), PROBIT.at({"beta": b}), shared={"X": X}), exact, "summation")
+    linear = jm.families.linear_gaussian(X, 2.0)
+    found = jm.excess_risk(linear.at({"theta": a}), linear.at({"theta": b}), 60)
+    assert abs(found.value - np.sum((X @ (a - b)) ** 2) / 4) < 4 * found.error < 0.5
+
+
+@pytest.mark.parametrize(
+    ("q", "p"),
+    [
+        (UNIFORM.at({"top": 1}), UNIFORM.at({"top": 0.999999})),
+        (NORMAL.at({"loc": 10, "scale": 1}), GAMMA.at({"shape": 100, "rate": 10})),
+        (POISSON.at({"mean": 2}), jm.Distribution(None, lambda y: stats.binom.logpmf(y, 30, 0.1))),
+    ],
+)
+def test_a_support_mismatch_is_infinite(q, p):
+    found = jm.kl(q, p)
+    assert found.value == np.inf
+    assert "no density" in found.message
+
+
+def test_an_underflow_in_the_far_tail_is_no_mismatch():
+    narrow = jm.Distribution(None, lambda x: jnp.log(stats.norm.pdf(x, 0, 0.5)))
+    assert jm.kl(LOCATION.at({"loc": 0}), narrow).value == pytest.approx(1.5 - np.log(2), abs=1e-9)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("q", [CAUCHY, without_density(CAUCHY)], ids=["density", "sampler"])
+def test_a_divergent_expectation_is_no_number(q):
+    found = jm.risk(q, NORMAL.at({"loc": 0, "scale": 1}))
+    assert found.value == np.inf
+    assert np.isnan(found.error)
+    assert "diverges" in str(found)
+    value, error, _ = expect(q, lambda x: jnp.array([jnp.abs(x), (x - 1) ** 2 - x**2, jnp.log1p(x**2)]))
+    np.testing.assert_equal(value[:2], [np.inf, np.nan])
+    assert abs(value[2] - np.log(4)) < 4 * error[2]
+
+
+def test_a_heavy_but_finite_expectation_is_a_number():
+    q = jm.Distribution(lambda key, n: jm.random.t(key, 2.5, (n,)), lambda x: stats.t.logpdf(x, 2.5))
+    assert_honest(jm.risk(q, LOCATION.at({"loc": 0})), 2.5 + np.log(2 * np.pi) / 2, "quadrature")
+
+
+def test_densities_of_different_variables_are_refused():
+    q = PLANE.at({"mean": [0, 0]})
+    with pytest.raises(ValueError, match="same variables"):
+        jm.kl(q, jm.Distribution(None, lambda x: stats.norm.logpdf(x[1], 0.1 * x[0])))
+
+
+def test_a_density_that_is_not_the_samplers_is_not_integrated():
+    q = jm.Distribution(LOCATION.at({"loc": 3}).sample, LOCATION.at({"loc": 0}).log_prob)
+    assert_honest(jm.risk(q, LOCATION.at({"loc": 3})), 0.5 + np.log(2 * np.pi) / 2, "Monte Carlo")
+
+
+@pytest.mark.quick
+def test_fisher_information_in_the_order_of_the_names():
+    exact = [[special.polygamma(1, 2.5), -1 / 1.5], [-1 / 1.5, 2.5 / 1.5**2]]
+    np.testing.assert_allclose(jm.fisher_information(GAMMA, {"rate": 1.5, "shape": 2.5}), exact, 1e-9)
+
+
+def test_fisher_information_of_other_kinds_of_model():
+    np.testing.assert_allclose(jm.fisher_information(POISSON, {"mean": 4}), [[0.25]], 1e-9)
+    np.testing.assert_allclose(
+        jm.fisher_information(LAPLACE, {"loc": 1, "scale": 2}), np.eye(2) / 4, atol=1e-8
+    )
+    eta = X @ [0.2, 1.0]
+    weights = sp.norm.pdf(eta) ** 2 / (sp.norm.cdf(eta) * sp.norm.sf(eta))
+    found = jm.fisher_information(PROBIT, {"beta": [0.2, 1.0]}, shared={"X": X})
+    np.testing.assert_allclose(found, (X.T * weights) @ X / 60, 1e-7)
+    found = jm.fisher_information(jm.families.linear_gaussian(X, 2.0), {"theta": [0, 1]}, n=60)
+    np.testing.assert_allclose(found, X.T @ X / 120, 1e-12)
+
+
+def test_information_at_many_parameter_values():
+    shapes = np.r_[np.geomspace(0.05, 50, 20), np.nan]
+    found, _ = expected_information(GAMMA, np.c_[shapes, np.full(21, 2.0)])
+    np.testing.assert_allclose(found[:, 0, 0], special.polygamma(1, shapes), 1e-7)
+
+
+@pytest.mark.quick
+def test_pseudo_true_of_an_exponential_under_log_normal_data():
+    found, rate = jm.pseudo_true(EXPONENTIAL, LOGNORMAL), np.exp(-0.5)
+    assert abs(found.params["rate"] - rate) <= found.error["rate"] + 1e-15 < 1e-8
+    assert found.cov[0, 0] == pytest.approx(rate**4 * sp.lognorm(1).var(), 1e-8)
+    assert found.kl == pytest.approx(1.5 - sp.lognorm(1).entropy(), 1e-8)
+
+
+def test_pseudo_true_from_a_sampler_alone_is_refined_by_more_draws():
+    rough, fine = (jm.pseudo_true(EXPONENTIAL, without_density(LOGNORMAL), draws=n) for n in (2**16, 2**22))
+    for found in (rough, fine):
+        assert abs(found.params["rate"] - np.exp(-0.5)) < 4 * found.error["rate"]
+    assert fine.error["rate"] == pytest.approx(rough.error["rate"] / 8, 0.2)
+    assert np.isnan(fine.kl)
+
+
+def test_pseudo_true_at_a_kink_is_the_median_with_its_variance():
+    found = jm.pseudo_true(LAPLACE, EXPONENTIAL.at({"rate": 1}))
+    np.testing.assert_allclose(found.flat, np.log(2), 1e-7)
+    assert found.cov[0, 0] == pytest.approx(1, 1e-3)  # 1 / (4 q(median)²)
+
+
+def test_pseudo_true_at_the_edge_of_a_support():
+    q = jm.Distribution(
+        lambda key, n: 3 * jm.random.beta(key, 2, 1, (n,)), lambda x: stats.beta.logpdf(x, 2, 1, 0, 3)
+    )
+    found = jm.pseudo_true(UNIFORM, q)
+    assert found.params["top"] == pytest.approx(3, 1e-6)
+    assert np.isnan(found.cov).all()
+
+
+def test_pseudo_true_inside_the_family_on_a_design_and_with_a_fixed_value():
+    found = jm.pseudo_true(PROBIT, PROBIT.at({"beta": [0.2, 1]}), shared={"X": X})
+    np.testing.assert_allclose(found.params["beta"], [0.2, 1], atol=1e-7)
+    information = jm.fisher_information(PROBIT, found.params, shared={"X": X})
+    np.testing.assert_allclose(found.cov, np.linalg.inv(information), 1e-6)
+    held = jm.pseudo_true(GAMMA, LOGNORMAL, fixed={"shape": 2})
+    np.testing.assert_allclose(held.flat, [2, 2 * np.exp(-0.5)], 1e-8)
+
+
+def test_pseudo_true_without_a_closed_form():
+    model = jm.Model(lambda p, x: stats.cauchy.logpdf(x, 0, p["scale"]), params={"scale": jm.positive(1.0)})
+
+    def score(scale):
+        return integrate.quad(lambda x: sp.norm.pdf(x) * (x**2 - scale**2) / (x**2 + scale**2), -12, 12)[0]
+
+    found = jm.pseudo_true(model, LOCATION.at({"loc": 0}))
+    assert found.params["scale"] == pytest.approx(optimize.brentq(score, 0.1, 2), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "q"),
+    [(NORMAL, CAUCHY), (NORMAL, without_density(CAUCHY)), (UNIFORM, LOGNORMAL), (GAMMA, CAUCHY)],
+)
+def test_no_pseudo_true_is_invented(model, q):
+    with pytest.warns(jm.FitWarning, match="No θ"):
+        assert np.isnan(jm.pseudo_true(model, q).flat).all()
+
+
+def test_paths_are_running_means_that_close_on_the_kl():
+    found = jm.log_ratio_paths(LOCATION, {"loc": 0}, {"loc": 1}, n=5000, reps=30, seed=3)
+    x = jm.simulate(LOCATION.at({"loc": 0}), 5000, 30, seed=3)
+    np.testing.assert_allclose(found.paths, np.cumsum(0.5 - x, 1) / np.arange(1, 5001), atol=1e-12)
+    assert found.limit.value == pytest.approx(0.5)
+
+
+def test_both_conditions_hold_for_a_normal_location():
+    found = jm.check_consistency(LOCATION, {"loc": 0}, box={"loc": (-1, 2)}, eps=0.25, seed=1)
+    first, second = found.uniform_convergence, found.separation
+    assert (first.verdict, second.verdict) == ("supported", "supported")
+    means = jm.simulate(LOCATION.at({"loc": 0}), 400, 20, seed=1).mean(1)
+    np.testing.assert_allclose(first.sup[1], 2 * np.abs(means), 1e-6)  # L_n − L = −θ·mean
+    assert second.gap == pytest.approx(0.25**2 / 2, 1e-5)
+    assert abs(second.where["loc"]) == pytest.approx(0.25, 1e-5)
+    assert "no proof" in str(found)
+
+
+def test_both_conditions_hold_by_monte_carlo():
+    found = jm.check_consistency(PLANE, {"mean": [0, 1]}, box={"mean": (-2, 2)}, eps=0.2)
+    assert (found.uniform_convergence.verdict, found.separation.verdict) == ("supported", "supported")
+    assert found.separation.gap == pytest.approx(0.02, 1e-4)
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["density", "sampler"])
+def test_a_mixture_with_free_labels_violates_separation(known):
+    def log_prob(p, x):
+        return jax.nn.logsumexp(stats.norm.logpdf(x, p["means"]), b=jnp.array([p["w"], 1 - p["w"]]))
+
+    def sample(key, p, n):
+        which, noise = jax.random.split(key)
+        return p["means"][1 - jax.random.bernoulli(which, p["w"], (n,))] + jm.random.normal(noise, (n,))
+
+    model = jm.Model(log_prob, params={"w": jm.interval(0.4, 0, 1), "means": [-1.0, 1.0]}, sample=sample)
+    truth = {"w": 0.3, "means": [-1.5, 2]}
+    box = {"w": (0.05, 0.95), "means": (-4, 4)}
+    found = jm.check_consistency(
+        model, truth if known else without_density(model.at(truth)), box=box, n=[50, 800], reps=10
+    )
+    assert (found.uniform_convergence.verdict, found.separation.verdict) == ("supported", "violated")
+    np.testing.assert_allclose(found.separation.where["means"], [2, -1.5], atol=0.02)
+
+
+def test_a_ridge_violates_separation():
+    model = jm.Model(
+        lambda p, x: stats.norm.logpdf(x, p["a"] * p["b"]),
+        params={"a": 1.0, "b": 1.0},
+        sample=lambda key, p, n: p["a"] * p["b"] + jm.random.normal(key, (n,)),
+    )
+    found = jm.check_consistency(model, {"a": 1, "b": 2}, box={"a": (0.5, 3), "b": (0.5, 3)}, n=[50, 800])
+    assert found.separation.verdict == "violated"
+
+
+@pytest.mark.parametrize("q", [CAUCHY, without_density(CAUCHY)], ids=["density", "sampler"])
+def test_a_normal_location_under_cauchy_data_fails_uniform_convergence(q):
+    assert jm.check_consistency(LOCATION, q, box={"loc": (-2, 2)}).uniform_convergence.verdict == "violated"
+
+
+def test_a_moving_support_fails_uniform_convergence_but_is_separated():
+    found = jm.check_consistency(UNIFORM, {"top": 1}, box={"top": (0.5, 2)}, eps=0.1)
+    assert (found.uniform_convergence.verdict, found.separation.verdict) == ("violated", "supported")
+    assert found.separation.gap == pytest.approx(np.log(1.1), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"box": {"shap": (1, 2)}}, "Did you mean 'shape'"),
+        ({"box": {"shape": (3, 1)}}, "low < high"),
+        ({"box": {"shape": (-1, 3)}}, "must lie in"),
+        ({"box": {"shape": (3, 4)}}, "must contain θ"),
+        ({"box": {"shape": 3}}, "a pair"),
+        ({"box": {"shape": (1, 3)}, "eps": -1}, "above 0"),
+        ({"box": {"shape": (1, 3)}, "n": [100]}, "two sample sizes"),
+    ],
+)
+def test_bad_boxes_are_refused(options, words):
+    with pytest.raises(ValueError, match=words):
+        jm.check_consistency(GAMMA, {"shape": 2, "rate": 1}, **options)
