@@ -50,7 +50,9 @@ poisson = jm.Model(lambda p, y: stats.poisson.logpmf(y, p["mean"]), params={"mea
 
 def _negative_binomial(p, y):
     size, odds = 1 / p["alpha"], p["alpha"] * p["mean"]
-    return gammaln(y + size) - gammaln(size) - gammaln(y + 1) + y * jnp.log(odds) - (y + size) * jnp.log1p(odds)
+    return (
+        gammaln(y + size) - gammaln(size) - gammaln(y + 1) + y * jnp.log(odds) - (y + size) * jnp.log1p(odds)
+    )
 
 
 negative_binomial = jm.Model(_negative_binomial, params={"mean": jm.positive(1.0), "alpha": jm.positive(0.5)})

@@ -33,9 +33,15 @@ GROUPS = np.arange(N) // 4
 )
 def test_robust_covariances_match_statsmodels(ours, kind, theirs):
     data = models.count_data()
-    expected = sm.Poisson(data["y"], data["X"]).fit(disp=0, cov_type=kind, cov_kwds=theirs).cov_params()
+    expected = (
+        sm.GLM(data["y"], data["X"], sm.families.Poisson())
+        .fit(tol=1e-13, cov_type=kind, cov_kwds=theirs)
+        .cov_params()
+    )
     factor = 25 / 24 if kind == "cluster" else 1
-    np.testing.assert_allclose(jm.fit(models.poisson_regression, data, **ours).cov, factor * expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        jm.fit(models.poisson_regression, data, **ours).cov, factor * expected, rtol=1e-6
+    )
 
 
 def test_opg_matches_statsmodels_scores():
@@ -66,7 +72,10 @@ def test_a_sampler_that_draws_covariates_is_refused():
         X = jax.random.normal(first, (n, 3))
         return {"X": X, **models.logit_sample(second, p, n, {"X": X})}
 
-    model, data = jm.Model(models.logit_log_prob, params={"beta": np.zeros(3)}, sample=sample), models.logit_data()
+    model, data = (
+        jm.Model(models.logit_log_prob, params={"beta": np.zeros(3)}, sample=sample),
+        models.logit_data(),
+    )
     restricted = jm.fit(model, data, fixed={"beta[2]": 0})
     for refused in (
         lambda: jm.fit(model, data, cov="expected"),
@@ -85,7 +94,9 @@ def test_a_sampler_may_hold_its_own_design():
         params={"beta": np.zeros(3)},
         sample=lambda key, p, n: {"X": data["X"], **models.logit_sample(key, p, n, data)},
     )
-    np.testing.assert_allclose(jm.fit(model, data, cov="expected").cov, jm.fit(models.logit, data).cov, rtol=1e-6)
+    np.testing.assert_allclose(
+        jm.fit(model, data, cov="expected").cov, jm.fit(models.logit, data).cov, rtol=1e-6
+    )
     with pytest.raises(ValueError, match="its own column 'X'"):
         jm.fit(model, models.logit_data(1), cov="expected")
 
@@ -104,7 +115,10 @@ def test_weights_are_repeated_rows(kind):
         return jm.fit(models.poisson_regression, chosen, weights=weights, cov=kind, cluster=cluster)
 
     every = np.arange(N)
-    for one, other in [(fitted(every), fitted(every, np.ones(N))), (fitted(every.repeat(weights)), fitted(every, weights))]:
+    for one, other in [
+        (fitted(every), fitted(every, np.ones(N))),
+        (fitted(every.repeat(weights)), fitted(every, weights)),
+    ]:
         np.testing.assert_allclose(one.params["beta"], other.params["beta"], rtol=1e-8)
         np.testing.assert_allclose(one.cov, other.cov, rtol=1e-7)
         assert one.bic == pytest.approx(other.bic, rel=1e-12)
@@ -165,7 +179,9 @@ def test_a_simplex_has_the_multinomial_covariance():
     model = jm.Model(lambda p, k: jnp.log(p["p"][k]), params={"p": jm.simplex(np.full(3, 1 / 3))})
     rows, p = np.repeat([0, 1, 2], [20, 30, 50]), np.array([0.2, 0.3, 0.5])
     for kind in ("opg", "sandwich"):
-        np.testing.assert_allclose(jm.fit(model, rows, cov=kind).cov, (np.diag(p) - np.outer(p, p)) / N, rtol=1e-6)
+        np.testing.assert_allclose(
+            jm.fit(model, rows, cov=kind).cov, (np.diag(p) - np.outer(p, p)) / N, rtol=1e-6
+        )
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)

@@ -45,7 +45,9 @@ def test_an_interval_stops_at_the_end_of_the_range(mean):
 
 
 def test_a_range_with_only_an_upper_end():
-    model = jm.Model(lambda p, x: stats.norm.logpdf(x, p["mean"]), params={"mean": jm.interval(-1.0, -np.inf, 0)})
+    model = jm.Model(
+        lambda p, x: stats.norm.logpdf(x, p["mean"]), params={"mean": jm.interval(-1.0, -np.inf, 0)}
+    )
     ends = jm.fit(model, X - X.mean() - 0.1).confint(method="profile")["mean"]
     np.testing.assert_allclose(ends, [-0.1 - Z / 10, 0], atol=1e-6)
 
@@ -53,7 +55,9 @@ def test_a_range_with_only_an_upper_end():
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_intervals_scale_with_the_data(scale):
     ends = jm.fit(models.normal, X * scale).interval_ends(method="profile")
-    np.testing.assert_allclose(np.array(ends) / scale, jm.fit(models.normal, X).interval_ends(method="profile"), rtol=1e-5)
+    np.testing.assert_allclose(
+        np.array(ends) / scale, jm.fit(models.normal, X).interval_ends(method="profile"), rtol=1e-5
+    )
 
 
 def test_an_open_side_is_infinite_exactly_where_the_limit_is_plausible():
@@ -85,7 +89,9 @@ def test_a_flat_direction_has_no_ends():
     data["X"][:, 2] = 2 * data["X"][:, 1]
     low, high = quietly(jm.fit, models.logit, data).confint(method="profile")["beta"]
     reduced = jm.fit(models.logit, data, fixed={"beta[2]": 0}).confint(method="profile")["beta"]
-    np.testing.assert_allclose([low, high], [[reduced[0][0], -np.inf, -np.inf], [reduced[1][0], np.inf, np.inf]], rtol=1e-4)
+    np.testing.assert_allclose(
+        [low, high], [[reduced[0][0], -np.inf, -np.inf], [reduced[1][0], np.inf, np.inf]], rtol=1e-4
+    )
 
 
 def test_kinks_and_edges():
@@ -123,7 +129,9 @@ def test_a_simplex_element_has_the_binomial_interval():
 def test_a_variance_in_a_covariance_matrix_has_its_marginal_interval():
     def log_prob(p, x):
         (a, b), (_, c) = p["S"]
-        return -jnp.log(a * c - b**2) / 2 - (c * x[0] ** 2 - 2 * b * x[0] * x[1] + a * x[1] ** 2) / (2 * (a * c - b**2))
+        return -jnp.log(a * c - b**2) / 2 - (c * x[0] ** 2 - 2 * b * x[0] * x[1] + a * x[1] ** 2) / (
+            2 * (a * c - b**2)
+        )
 
     rows = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 1.9], [1.9, 4]], 30)
     fit = jm.fit(jm.Model(log_prob, params={"S": jm.covariance(np.eye(2))}), rows)
@@ -174,7 +182,8 @@ def test_contours_maximise_over_the_rest():
 
 
 @pytest.mark.parametrize(
-    ("names", "message"), [(["maen"], "Did you mean 'mean'"), (["sd"], "is fixed"), (["mean"] * 2, "the same"), ([], "one or two")]
+    ("names", "message"),
+    [(["maen"], "Did you mean 'mean'"), (["sd"], "is fixed"), (["mean"] * 2, "the same"), ([], "one or two")],
 )
 def test_bad_names_are_refused(names, message):
     with pytest.raises(ValueError, match=message):

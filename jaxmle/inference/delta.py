@@ -57,22 +57,28 @@ def linearised(fit: Fit, function: Callable[..., Any]) -> tuple[Any, np.ndarray]
 
     def flat(x: Any) -> tuple[Any, Any]:
         result = function(space.unflatten(x))
-        value = jax.tree.map(
-            lambda y: jnp.asarray(y, float),
-            jnp.asarray(result)
-            if isinstance(result, list | tuple) and not any(map(np.ndim, result))
-            else result,
-        )
+        if isinstance(result, list | tuple) and not any(map(np.ndim, result)):
+            result = jnp.asarray(result)
+        value = jax.tree.map(lambda y: jnp.asarray(y, float), result)
         return jnp.concatenate([jnp.ravel(y) for y in jax.tree.leaves(value)]), value
 
-    with explained("The function", space.parts):
-        try:
-            # In reverse, an infinite estimate that the function ignores leaves no NaN.
-            jacobian, value = jax.vmap(jax.jacrev(flat, has_aux=True))(params)
-        except ValueError:
-            jacobian, value = jax.vmap(jax.jacfwd(flat, has_aux=True))(params)
-    fixed = np.atleast_2d(fit.flat.fixed)[:, None]
-    return jax.tree.map(np.asarray, value), np.where(fixed, 0, jacobian)
+    def expand(points: np.ndarray) -> Any:
+        with explained("The function", space.parts):
+            try:
+                # In reverse, an infinite estimate that the function ignores leaves no NaN.
+                return jax.vmap(jax.jacrev(flat, has_aux=True))(points)
+            except ValueError:
+                return jax.vmap(jax.jacfwd(flat, has_aux=True))(points)
+
+    jacobian, value = jax.tree.map(np.asarray, expand(params))
+    lacking = np.isnan(np.atleast_2d(fit.flat.se))
+    if lacking.any():
+        # A slope can vanish at a limit, as that of 1 / df does, so dependence is looked for inside the range.
+        unfixed = np.full(space.size, np.nan)
+        inside = space.constrain(np, space.unconstrain(space.start, unfixed) + 0.37, unfixed)
+        depends = np.asarray(expand(np.where(lacking, inside, params))[0]) != 0
+        jacobian = np.where(lacking[:, None], np.where(depends, np.nan, 0), jacobian)
+    return value, np.where(np.atleast_2d(fit.flat.fixed)[:, None], 0, jacobian)
 
 
 def delta(fit: Fit, fn: Callable[..., Any]) -> Delta:

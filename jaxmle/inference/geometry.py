@@ -116,7 +116,6 @@ def elements_named(space: Space, names: str | Sequence[str] | None) -> np.ndarra
         elif element in space.names:
             mask[space.names.index(element)] = True
         else:
-            raise ValueError(
-                f"{name!r} is no parameter. {suggestion(name, space.names if '[' in element else space.parts)}"
-            )
+            known = space.names if "[" in element else space.parts
+            raise ValueError(f"{name!r} is no parameter. {suggestion(name, known)}")
     return mask

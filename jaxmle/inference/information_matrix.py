@@ -141,5 +141,5 @@ def information_matrix_test(
         else:
             require_memory(8 * source.count * len(fit.names) ** 4, f"{_PURPOSE} in {free} parameters")
             statistic, df, pvalue = _by_regression(source)
-            note = "This asymptotic p-value is far too small without many thousands of rows. A sampler gives a true one."
+            note = "This p-value is far too small without many thousands of rows. A sampler gives a true one."
     return outcome("Information-matrix test", [fit], statistic, int(df.max()), pvalue, [note])

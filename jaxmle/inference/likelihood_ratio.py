@@ -55,7 +55,8 @@ def _gains(full: Source, restricted: Source) -> tuple[np.ndarray, np.ndarray]:
         which = np.flatnonzero(gain < -tie)
         if len(which):
             gain[which] = np.fmax(gain[which], _refitted(full, restricted, which, starts) - floor[which])
-    return np.where(gain < -tie, np.nan, np.where(gain < 1e-9, 0, gain)), short
+    level = gain < np.where(big.status == Status.CONVERGED, 1e-9, _TIE_AT_LIMIT / 10)
+    return np.where(gain < -tie, np.nan, np.where(level, 0, gain)), short
 
 
 def _same_space(full: Source, restricted: Source) -> bool:

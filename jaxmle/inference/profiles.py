@@ -28,7 +28,7 @@ _GRID_REACH = 3.5  # in the signed root: beyond the 99% contour of two parameter
 
 
 def _widening(fit: Fit, source: Source) -> np.ndarray:
-    """If the model is wrong, the signed root's spread is the sandwich's error over the model's (Kent 1982)."""
+    """In a wrong model, the signed root's spread is the sandwich's error over the model's (Kent 1982)."""
     observed = source.observed.se
     if not source.spread.robust:
         return np.ones(observed.shape)
@@ -40,7 +40,7 @@ def _warn_of_higher(fit: Fit, loglik: float, params: np.ndarray) -> None:
     place = ", ".join(f"{name} = {value:.6g}" for name, value in zip(fit.names[:12], params, strict=False))
     warnings.warn(
         f"Profiling found a log-likelihood of {loglik:.6f}, above the fit's {fit.loglik:.6f}, at {place}. "
-        "The fit is only a local maximum, so it has no profile interval. Fit again from there, or with starts=.",
+        "The fit is only a local maximum, so it has no profile interval. Fit from there, or with starts=.",
         FitWarning,
         stacklevel=4,
     )
@@ -75,7 +75,7 @@ class Profile(ShownAsTable):
         return 2 * (np.reshape(self.maximum, np.shape(self.maximum) + (1,) * len(self.names)) - self.loglik)
 
     def plot(self, levels: float | Sequence[float] | None = None, ax: Any = None) -> Any:
-        """The deviance with its cut-offs, or for two elements their confidence regions. Returns the figure."""
+        """The deviance with its cut-offs, or two elements' confidence regions. Returns the figure."""
         if np.ndim(self.maximum):
             raise TypeError("Plot one dataset's profile: fits[i].profile(...).plot().")
         curve = len(self.names) == 1

@@ -201,7 +201,7 @@ class Fit(ShownAsTable):
     def refit(self, *, fixed: Mapping[str, Any] | None = None, **options: Any) -> Fit:
         """The same model and data with `fixed` in place of this fit's, for a test of it.
 
-        The covariance stays as it is, unless `cov=`, `cluster=` or `lags=` is given. `starts=` is as in `fit`.
+        The covariance stays, unless `cov=`, `cluster=` or `lags=` is given. `starts=` is as in `fit`.
         """
         from jaxmle.inference.fitting import fit_of
 

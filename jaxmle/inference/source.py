@@ -145,9 +145,15 @@ class Source:
             watched.append(array)
             return array
 
-        load = loader({name: kept(x) for name, x in columns.items()}, batch.program.layout.shared)
-        weights = None if weights is None else kept(weights)
-        design = self.design and {name: kept(x) for name, x in self.design.items()}
+        columns = {name: kept(x) for name, x in columns.items()}
+        load, weights = (
+            loader(columns, batch.program.layout.shared),
+            None if weights is None else kept(weights),
+        )
+        # The likelihood cannot vouch for a column that only the sampler reads.
+        design = self.design and {
+            name: columns[name] if name in columns else x.copy() for name, x in self.design.items()
+        }
         witness = None
         if watched:
             sums, irregular = np.zeros(batch.count, np.uint32), self.observed.status != Status.CONVERGED

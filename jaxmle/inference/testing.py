@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HypothesisTest(ShownAsTable):
-    """For a batch, `statistic` and `pvalue` are arrays. They are NaN where a fit's status rules the test out."""
+    """For a batch, `statistic` and `pvalue` are arrays. NaN where a fit's status rules the test out."""
 
     name: str
     statistic: Any
