@@ -91,7 +91,8 @@ def errors_agree(mine, other):
 
 def ends_agree(mine, other):
     close = np.abs(mine[..., :2] - other) < 0.02 * mine[..., 2:]
-    return f"{close.mean():.1%} of ends within 0.02 standard errors; {np.isnan(mine[..., :2]).sum()} of ours missing"
+    missing = np.isnan(mine[..., :2]).sum()
+    return f"{close.mean():.1%} of ends within 0.02 standard errors; {missing} of ours missing"
 
 
 def main():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def compare(*fits: Any, **named: Fit) -> pd.DataFrame:
     import pandas as pd
 
     given: Any = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple) else fits
-    models: dict[Hashable, Fit] = {
+    models: dict[Any, Fit] = {
         **(given if isinstance(given, Mapping) else dict(enumerate(given))),
         **named,
     }

@@ -44,7 +44,7 @@ class Delta(ShownAsTable):
         others = zip(*map(jax.tree.leaves, (self.se, *self.confint())), strict=True)
         rows = [
             [jax.tree_util.keystr(path) + (str(list(i)) if i else "") or "value"]
-            + [number(np.asarray(x)[i]) for x in (value, *rest)]
+            + [number(float(np.asarray(x)[i])) for x in (value, *rest)]
             for (path, value), rest in zip(jax.tree.leaves_with_path(self.value), others, strict=True)
             for i in np.ndindex(np.shape(value))
         ]
@@ -98,5 +98,5 @@ def delta(fit: Fit, fn: Callable[..., Any]) -> Delta:
     se = [
         np.where(np.isfinite(x), part.reshape(x.shape), np.nan) for x, part in zip(leaves, parts, strict=True)
     ]
-    shaped = jax.tree.map(fit.like, (value, jax.tree.unflatten(structure, se)))
-    return Delta(*shaped, fit.like(jacobian), fit.cov)
+    value, se = jax.tree.map(fit.like, (value, jax.tree.unflatten(structure, se)))
+    return Delta(value, se, fit.like(jacobian), fit.cov)

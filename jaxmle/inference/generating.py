@@ -55,7 +55,8 @@ def _accepts(function: Any, count: int) -> bool:
 def _study_sampler(model: Model, offered: Columns, read: list[Hashable], n: int) -> Sampler:
     """Find from the sampler's trace which columns it draws, and which of those follow the parameters."""
     sample: Any = model.sample
-    conditional, names = _accepts(sample, 4) and BARE not in offered, []
+    conditional = _accepts(sample, 4) and BARE not in offered
+    names: list[Hashable] = []
 
     def draw(key: Any, params: Any, n: int, shared: Any) -> Any:
         drawn = sample(key, params, n, *[shared] * conditional)

@@ -32,11 +32,13 @@ _PURPOSE = "The information-matrix test"
 _REDUNDANT = 1e-9
 
 
-def _whitening(source: Source, cov: np.ndarray) -> np.ndarray:
+def _whitening(source: Source, status: np.ndarray, cov: Any) -> np.ndarray:
     """W with WᵀW = cov and a row for each free parameter: a Cholesky factor, which varies smoothly."""
     basis = tangents(source.model.space, source.observed.fixed[0])
     basis = basis[:, basis.any(0)]
-    reduced = transformed(np.linalg.pinv(basis), cov)
+    reduced = transformed(
+        np.linalg.pinv(basis), np.where((status == Status.CONVERGED)[:, None, None], cov, np.nan)
+    )
     regular = (generalized_inverse(reduced)[1] == basis.shape[1])[:, None, None]
     factor = np.linalg.cholesky(np.where(regular, reduced, np.eye(basis.shape[1])))
     return np.where(regular, (basis @ factor).mT, np.nan)
@@ -46,7 +48,7 @@ def _discrepancies(
     source: Source, batch: Batch, status: np.ndarray, params: np.ndarray, cov: Any
 ) -> np.ndarray:
     """The distinct elements of Σ scoreᵢ scoreᵢᵀ + H, in units in which the information is the identity."""
-    whitening = _whitening(source, np.where((status == Status.CONVERGED)[:, None, None], cov, np.nan))
+    whitening = _whitening(source, status, cov)
     outer = over_rows(
         batch, params, lambda span, rows, w: outer_products(masked_product(whitening[span], rows), w)
     )
@@ -82,9 +84,7 @@ def _by_bootstrap(source: Source, reps: int, seed: int) -> tuple[np.ndarray, np.
 def _by_regression(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """n R² from regressing 1 on each row's score and discrepancies (Chesher 1983; Lancaster 1984)."""
     observed, size = source.observed, source.model.space.size
-    whitening = _whitening(
-        source, np.where((observed.status == Status.CONVERGED)[:, None, None], observed.cov, np.nan)
-    )
+    whitening = _whitening(source, observed.status, observed.cov)
     free = whitening.shape[1]
     pairs = np.einsum("bis,bjt->bijst", whitening, whitening)[:, *np.tril_indices(free)].reshape(
         source.count, -1, size**2

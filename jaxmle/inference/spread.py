@@ -25,7 +25,9 @@ class Spread(NamedTuple):
         return self.kind in ("sandwich", "cluster", "hac")
 
     def take(self, which: Any) -> Spread:
-        return self._replace(cluster=self.cluster[which]) if np.ndim(self.cluster) == 2 else self  # type: ignore[index]
+        if self.cluster is None or self.cluster.ndim == 1:
+            return self
+        return self._replace(cluster=self.cluster[which])
 
     def in_words(self) -> str:
         if self.cluster is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,7 +77,7 @@ def maximiser(
 
         return jnp.where(held, free, -value_and_gradient(likelihood, loglik)(free)[1])
 
-    def solve_linear(hessian_times: jax.tree_util.Partial, vector: Array) -> Array:
+    def solve_linear(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
         hessian = jax.vmap(hessian_times)(np.eye(space.free_size))
         return matvec(invert_positive_definite((hessian + hessian.T) / 2)[0], vector)
 
