@@ -195,4 +195,10 @@ def test_the_correction_removes_the_gamma_shapes_bias():
     corrected = correction.params["shape"][1:]
     error = stats.sem(corrected)
     assert shape.mean() - 2.5 > 20 * error and abs(corrected.mean() - 2.5) < 3.5 * error
-    assert "3,999 CONVERGED" in str(correction)
+    assert "3,999 of 4,000" in str(correction)
+
+
+def test_a_correction_that_leaves_the_range_is_withheld():
+    correction = jm.fit(models.gamma, [1.0, 1.2]).correct_bias()
+    assert correction.bias["shape"] > correction.fit.params["shape"]
+    assert np.isnan(correction.params["shape"]) and "too large" in str(correction)

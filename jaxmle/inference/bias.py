@@ -15,7 +15,7 @@ from jaxmle.compiler.objective import value_and_gradient
 from jaxmle.inference.expectation import expect_each
 from jaxmle.inference.expectation_information import log_density
 from jaxmle.inference.generating import sampler_for, settings, total_information
-from jaxmle.inference.geometry import inverse_within, masked_product, root, tangents
+from jaxmle.inference.geometry import admitted, inverse_within, masked_product, root, tangents
 from jaxmle.inference.source import source_of
 from jaxmle.model.model import Distribution, Model
 from jaxmle.report.tables import ShownAsTable, Table, number
@@ -38,9 +38,15 @@ class BiasCorrection(ShownAsTable):
     flat_error: np.ndarray
 
     @property
+    def flat_params(self) -> np.ndarray:
+        corrected = self.fit.flat.params - self.flat_bias
+        # A bias that carries the estimate out of its range is not small, as the expansion assumes.
+        return np.where(admitted(self.fit.model.space, corrected)[..., None], corrected, np.nan)
+
+    @property
     def params(self) -> dict[str, Any]:
-        """The estimate less its bias."""
-        return self.fit.by_name(self.fit.flat.params - self.flat_bias)
+        """The estimate less its bias; NaN if that is outside the parameters' ranges."""
+        return self.fit.by_name(self.flat_params)
 
     @property
     def bias(self) -> dict[str, Any]:
@@ -52,16 +58,15 @@ class BiasCorrection(ShownAsTable):
         return self.fit.by_name(self.flat_error)
 
     def _table(self) -> Table:
-        columns = np.stack(
-            [self.fit.flat.params, self.flat_bias, self.fit.flat.params - self.flat_bias, self.flat_error], -1
-        )
-        title, notes = "Cox-Snell bias correction", []
+        columns = np.stack([self.fit.flat.params, self.flat_bias, self.flat_params, self.flat_error], -1)
+        title, notes, corrected = "Cox-Snell bias correction", [], np.isfinite(self.flat_params).all(-1)
         if self.fit.is_batch:
-            regular = columns[self.fit.converged]
-            title += f": means over the {len(regular):,} CONVERGED of {len(self.fit):,} fits"
-            columns = regular.mean(0) if len(regular) else columns[0]
+            title += f": means over the {corrected.sum():,} of {len(self.fit):,} fits that have one"
+            columns = columns[corrected].mean(0) if corrected.any() else np.full(columns.shape[1:], np.nan)
         elif not self.fit.converged:
             notes.append(self.fit.message)
+        elif not corrected:
+            notes.append("The bias is too large for a first-order correction, or is not finite.")
         rows = [[name, *map(number, row)] for name, row in zip(self.fit.names, columns, strict=True)]
         return Table(title, ["parameter", "estimate", "bias", "corrected", "numerical error"], rows, notes)
 

@@ -85,7 +85,7 @@ class Bootstrap(ShownAsTable):
         source = self.source.checked()
         anchors = anchors_of(source)
         bread = anchors.bread
-        if (source.observed.status == Status.NONSMOOTH).any() and source.model.log_prob is not None:
+        if (source.observed.status == Status.NONSMOOTH).any():
             by_scores = inverse_information(source, anchors, outer_product_of_scores(source, anchors.params))
             bread = np.where((source.observed.status == Status.NONSMOOTH)[:, None, None], by_scores, bread)
 
@@ -188,8 +188,7 @@ def bootstrap(
         status[dataset, some] = findings["status"]
     # At the end of a range or the edge of a support, resampling does not mimic sampling (Andrews 2000).
     observed = source.observed
-    kinked = at_kinks(source) if source.model.log_prob is not None else np.zeros_like(observed.culprits)
-    valid = observed.has_estimate[:, None] & (~observed.culprits | kinked)
+    valid = observed.has_estimate[:, None] & (~observed.culprits | at_kinks(source))
     valid &= ~np.isnan(observed.se) | (observed.status == Status.NONSMOOTH)[:, None]
     kept = dataclasses.replace(fit.source or source, spread=source.spread)
     return Bootstrap(fit, kept, scheme, seed, fit.like(draws), fit.like(status), fit.like(valid))

@@ -67,8 +67,12 @@ def _study_sampler(model: Model, offered: Columns, read: list[Hashable], n: int)
         names.extend(name for name in read if name in drawn)
         return [jnp.asarray(drawn[name]) for name in names]
 
-    with explained("sample", model.space.parts, offered):
-        closed = rewrite(jax.make_jaxpr(traced)(jax.random.key(0), model.space.start, *offered.values()), {})
+    try:
+        with explained("sample", model.space.parts, offered):
+            closed = jax.make_jaxpr(traced)(jax.random.key(0), model.space.start, *offered.values())
+    except (TypeError, ValueError) as error:
+        raise CannotSimulate(f"{error} Columns that only the sampler reads belong in shared=.") from None
+    closed = rewrite(closed, {})
     (key, flat, *_), response, built_in = closed.jaxpr.invars, [], {}
     for name, result in zip(names, closed.jaxpr.outvars, strict=True):
         inputs = needed_for(closed, variables([result]))[1] & set(closed.jaxpr.invars)

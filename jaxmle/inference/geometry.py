@@ -119,3 +119,8 @@ def elements_named(space: Space, names: str | Sequence[str] | None) -> np.ndarra
             known = space.names if "[" in element else space.parts
             raise ValueError(f"{name!r} is no parameter. {suggestion(name, known)}")
     return mask
+
+
+def admitted(space: Space, values: np.ndarray) -> np.ndarray:
+    """Whether flat values lie in their ranges, ends included. NaN elements are left open."""
+    return np.all([declaration.admits(values[..., at]) for declaration, at, _ in space.parts.values()], 0)

@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxmle.inference.anchors import finite_point
 from jaxmle.inference.estimates import Estimates, FitWarning, normal_quantile
-from jaxmle.inference.geometry import elements_named, generalized_inverse, mirrors, tangents
+from jaxmle.inference.geometry import admitted, elements_named, generalized_inverse, mirrors, tangents
 from jaxmle.inference.profile_ends import profile_ends
-from jaxmle.inference.refits import HIGHER, admitted, holding, maximise, refits_at_once
+from jaxmle.inference.refits import HIGHER, holding, maximise, refits_at_once
 from jaxmle.inference.source import Source, over_groups, source_of
 from jaxmle.report.profile_plots import profile_contours, profile_curve
 from jaxmle.report.tables import ShownAsTable, Table, number

@@ -7,7 +7,6 @@ import dataclasses
 import numpy as np
 
 from jaxmle.inference.geometry import mirrors
-from jaxmle.model.space import Space
 from jaxmle.runtime import second_pass
 from jaxmle.runtime.group import Group
 from jaxmle.solver.status import Status
@@ -25,10 +24,6 @@ def holding(group: Group, elements: np.ndarray, values: np.ndarray) -> Group:
     fixed, members = group.fixed.copy(), np.arange(len(group))[:, None]
     fixed[members, elements] = fixed[members, mirrors(group.space)[elements]] = values
     return dataclasses.replace(group, fixed=fixed, held=group.space.held(fixed))
-
-
-def admitted(space: Space, fixed: np.ndarray) -> np.ndarray:
-    return np.all([declaration.admits(fixed[..., at]) for declaration, at, _ in space.parts.values()], 0)
 
 
 def maximise(group: Group, guess: np.ndarray, fallback: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
