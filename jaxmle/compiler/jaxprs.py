@@ -35,7 +35,7 @@ def jax_function(eqn: core.JaxprEqn) -> str | None:
 
 
 def is_from_library(eqn: core.JaxprEqn) -> bool:
-    return bool(jax_function(eqn) or _defined_in(eqn, os.path.dirname(__file__)))
+    return bool(jax_function(eqn) or _defined_in(eqn, os.path.dirname(os.path.dirname(__file__))))
 
 
 def variables(atoms: Iterable[Any]) -> list[core.Var]:

@@ -14,6 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
 from jaxmle.compiler.jaxprs import Rule, jax_function
+from jaxmle.numerics.incomplete import beta_tails, gamma_tails
 from jaxmle.numerics.normal import scaled_erfc
 
 
@@ -31,17 +32,6 @@ def _one_sided(eqn: core.JaxprEqn, a: Array, b: Array) -> Any:
     return jnp.where(takes_a | (a != a), a, b)
 
 
-def _difference(function: Callable[..., Array], position: int, *args: Array) -> Array:
-    """The derivative in a shape parameter, by sixth-order central differences."""
-    shape = args[position]
-    step = lax.stop_gradient(0.01 * jnp.minimum(shape, jnp.minimum(jnp.sqrt(shape), 1 + shape / 100)))
-    offsets = jnp.array([1.0, 2, 3, -1, -2, -3]).reshape(-1, *[1] * jnp.ndim(shape))
-    moved = jnp.broadcast_arrays(*args[:position], shape + offsets * step, *args[position + 1 :])
-    values = function(*moved)
-    rise = values[:3] - values[3:]
-    return (45 * rise[0] - 9 * rise[1] + rise[2]) / (60 * step)
-
-
 def _with_partials(function: Callable[..., Array], partials: list[Callable[..., Array]]) -> Any:
     wrapped = jax.custom_jvp(function)
 
@@ -53,38 +43,24 @@ def _with_partials(function: Callable[..., Array], partials: list[Callable[..., 
     return wrapped
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
-    return jnp.exp((a - 1) * jnp.log(x) - x - lax.lgamma(a))
+def _incomplete_gamma(tail: int, a: Array, x: Array) -> Array:
+    """`gammainc` or `gammaincc`, which JAX cannot differentiate twice in the shape."""
+    inside = (x > 0) & (x < jnp.inf)
+    probability = jnp.exp(gamma_tails(a, jnp.where(inside, x, 1.0))[tail])
+    return jnp.where((a > 0) & (x >= 0), jnp.where(inside, probability, (x > 0) != tail), jnp.nan)
 
 
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    log_beta = lax.lgamma(a) + lax.lgamma(b) - lax.lgamma(a + b)
-    return jnp.exp((a - 1) * jnp.log(x) + (b - 1) * jnp.log1p(-x) - log_beta)
+def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
+    """`betainc`, which JAX cannot differentiate in its shapes."""
+    inside = (x > 0) & (x < 1)
+    z = jnp.where(inside, x, 0.5)
+    log_factor = a * jnp.log(z) + b * jnp.log1p(-z) - _log_beta(a, b)
+    probability = jnp.where(inside, jnp.exp(beta_tails(a, b, z, 1 - z, log_factor)[0]), x > 0)
+    return jnp.where((a > 0) & (b > 0) & (x >= 0) & (x <= 1), probability, jnp.nan)
 
 
-def _smaller_tail_difference(position: int, a: Array, b: Array, x: Array) -> Array:
-    # Differences of a probability near 1 lose its complement's digits, so difference the complement.
-    upper = lax.stop_gradient(x > a / (a + b))
-    direct = _difference(_betainc, position, a, b, x)
-    return jnp.where(upper, -_difference(_betainc, 1 - position, b, a, 1 - x), direct)
-
-
-_gamma_shape_slope: Any = _with_partials(
-    lambda a, x: lax.igamma_grad_a(a, x),
-    [
-        partial(_difference, lax.igamma_grad_a, 0),
-        lambda a, x: _gamma_density(a, x) * (jnp.log(x) - lax.digamma(a)),
-    ],
-)
-_igamma = _with_partials(lambda a, x: lax.igamma(a, x), [_gamma_shape_slope, _gamma_density])
-_igammac = _with_partials(
-    lambda a, x: lax.igammac(a, x),
-    [lambda a, x: -_gamma_shape_slope(a, x), lambda a, x: -_gamma_density(a, x)],
-)
-_betainc: Any = _with_partials(
-    lambda a, b, x: lax.betainc(a, b, x),
-    [partial(_smaller_tail_difference, 0), partial(_smaller_tail_difference, 1), _beta_density],
-)
+def _log_beta(a: Array, b: Array) -> Array:
+    return lax.lgamma(a) + lax.lgamma(b) - lax.lgamma(a + b)
 
 
 def _shares(gap: Array) -> tuple[Array, Array]:
@@ -123,18 +99,28 @@ def _restated(eqn: core.JaxprEqn, *args: Array) -> Any:
     function = _RESTATED.get(jax_function(eqn))
     if function is None or any(var.aval.dtype != jnp.float64 for var in eqn.invars):
         return NotImplemented
-    return _replace_by(function)(eqn, *args)
+    return function(*jnp.broadcast_arrays(*args))
 
 
-def _replace_by(function: Callable[..., Array]) -> Rule:
-    return lambda eqn, *args: function(*jnp.broadcast_arrays(*args))
+def _for_free_shapes(function: Callable[..., Array]) -> Rule:
+    """Where the shapes are plain numbers, JAX's own derivative in the last argument is enough."""
+
+    def rule(eqn: core.JaxprEqn, *args: Array) -> Any:
+        constant = all(isinstance(shape, core.Literal) for shape in eqn.invars[:-1])
+        return (
+            NotImplemented
+            if constant or jnp.result_type(*args) != jnp.float64
+            else jnp.vectorize(function)(*args)
+        )
+
+    return rule
 
 
 REPAIRS: Mapping[str, Rule] = {
     "max": _one_sided,
     "min": _one_sided,
     "custom_jvp_call": _restated,
-    "igamma": _replace_by(_igamma),
-    "igammac": _replace_by(_igammac),
-    "regularized_incomplete_beta": _replace_by(_betainc),
+    "igamma": _for_free_shapes(partial(_incomplete_gamma, 0)),
+    "igammac": _for_free_shapes(partial(_incomplete_gamma, 1)),
+    "regularized_incomplete_beta": _for_free_shapes(_incomplete_beta),
 }

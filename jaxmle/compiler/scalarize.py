@@ -151,6 +151,16 @@ class Scalarizer:
         self.keep_rows_apart(shape, axes)
         return result
 
+    def on_mul(self, eqn: core.JaxprEqn, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        def multiply(*nodes: Node) -> Node:
+            # Users write y * log(p) meaning 0 log 0 = 0. As NaN it would pass for an edge of the support.
+            factor, log = sorted(nodes, key=lambda node: node.live)
+            if factor.rows and not factor.live and log.rows and log.live and log.op in ("log", "log1p"):
+                return self.graph.apply("times", factor, log)
+            return self.graph.mul(*nodes)
+
+        return each(multiply, a, b)
+
     def on_add_any(self, eqn: core.JaxprEqn, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return each(self.graph.add, a, b)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,16 +25,22 @@ from jaxmle.solver.status import Status
 MOST_FOR_NEWTON = 200
 _LBFGS = optax.lbfgs()
 _KEPT_FOR_MODEL = 64
-_compiled: weakref.WeakKeyDictionary[Model, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def remembered(model: Any, key: Any, make: Callable[[], Any]) -> Any:
-    """What `make` gives, kept for as long as the model lives and is using it."""
-    kept = _compiled.setdefault(model, {})
+def remembered(owner: Any, key: Any, make: Callable[[], Any]) -> Any:
+    """What `make` gives, kept for as long as its owner, such as a model, lives and is using it."""
+    kept = vars(owner).setdefault("_remembered", _Unpickled())
     kept[key] = found = kept.pop(key, None) or make()
     if len(kept) > _KEPT_FOR_MODEL:
         del kept[next(iter(kept))]
     return found
+
+
+class _Unpickled(dict):
+    """Compiled programs belong to this process, so a copy of their owner starts without them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
 
 
 def reading_of(model: Model, columns: tuple[Column, ...], unusable: Mapping[Hashable, str]) -> Reading:

@@ -13,7 +13,6 @@ from jaxmle.solver.verdict import PROBE_DISTANCE
 
 NEWTON_STEPS = 150
 _EVALUATION_BYTES = 2**25
-_NUDGES = np.array([1.0, -1.7, 2.9])
 
 
 @dataclass(frozen=True)
@@ -71,18 +70,6 @@ class Group:
         ]
         loss = np.concatenate(parts, 1).reshape(free.shape[:-1])
         return np.where(np.isnan(loss), np.inf, loss)
-
-    def noise(self, points: np.ndarray) -> np.ndarray:
-        """The rounding error of the loss, from how far it strays from its expansion a few hundred ulp away."""
-        free, size = points["free"][:, None], points["free"].shape[-1]
-        reach = np.maximum(np.abs(free), self.space.logarithmic) * ~self.held[:, None]
-        nudged = free + 1e-13 * reach * _NUDGES[:, None] * np.cos(np.arange(size))
-        moved = nudged - free
-        bend = moved @ points["curvature"] / 2
-        expected = np.nan_to_num(((points["slope"][:, None] + bend) * moved).sum(-1))
-        strays = np.abs(self.losses(nudged) - points["loss"][:, None] - expected)
-        # A neighbour outside the support says nothing about rounding.
-        return np.where(np.isfinite(strays), strays, 0).max(-1) + 2e-16 * np.abs(points["loss"])
 
     def params(self, free: np.ndarray) -> np.ndarray:
         return self.space.constrain(np, free, self.fixed)

@@ -9,6 +9,7 @@ from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass.axes import scan_axes
 from jaxmle.runtime.second_pass.diagnosis import MOST_FOR_VALUES_ALONE, diagnose
 from jaxmle.runtime.second_pass.limits import settle
+from jaxmle.runtime.second_pass.noise import noise_at, strayed, walked_back
 from jaxmle.runtime.second_pass.search import search
 from jaxmle.runtime.second_pass.starts import best_of, from_feasible_start, scattered
 from jaxmle.runtime.second_pass.unbounded import has_broken_down
@@ -28,8 +29,10 @@ def resolve(group: Group, points: np.ndarray) -> np.ndarray:
         if feasible is not None:
             points[i] = feasible
     valid = np.flatnonzero(np.isfinite(points["loss"]))
+    points[valid] = walked_back(group[valid], points[valid], among=group.space.logarithmic)
     findings[valid], points[valid] = settle(group[valid], points[valid])
     stubborn = np.flatnonzero(findings["status"] == Status.NO_CONVERGENCE)
+    points[stubborn] = walked_back(group[stubborn], points[stubborn], among=~group.space.logarithmic)
     searched = _search_rough(group, points, stubborn)
     for i in stubborn:
         findings[i] = _diagnose_with_restarts(group[i : i + 1], points[i], searched[i])
@@ -42,7 +45,7 @@ def _search_rough(group: Group, points: np.ndarray, stubborn: np.ndarray) -> np.
     at_once = max(1, _SCAN_BYTES // (800 * size**2))
     for first in range(0, len(stubborn) if size <= MOST_FOR_VALUES_ALONE else 0, at_once):
         some = stubborn[first : first + at_once]
-        noise = group[some].noise(points[some])
+        noise = noise_at(group[some], points[some])
         axes = scan_axes(group[some], points[some], noise)
         rough = axes.rough.any(-1) & ~has_broken_down(group[some], points[some], noise)
         if rough.any():
@@ -60,9 +63,11 @@ def _diagnose_with_restarts(group: Group, point: np.ndarray, searched: bool) -> 
         if finding["status"] not in _MAY_BE_LOCAL:
             break
         starts = [scattered(group, centre, count + attempt) for centre in (group.start, point["free"][None])]
-        rival = best_of(group.solve(np.concatenate(starts, 1), 400))
+        rivals = group.solve(np.concatenate(starts, 1), 400)
+        rivals["loss"][0, strayed(group[np.zeros(rivals.size, int)], rivals["free"][0]).any(-1)] = np.inf
+        rival = best_of(rivals)
         gave_up = finding["status"] == Status.NO_CONVERGENCE
-        margin = 1e-5 + 100 * group.noise(rival)[0]
+        margin = 1e-5 + 100 * noise_at(group, rival)[0]
         if rival["loss"][0] < (point["loss"] if gave_up else -finding["loglik"]) - margin:
             other, reached = diagnose(group, rival[0])
             if gave_up or other["status"] < Status.UNBOUNDED:

@@ -9,6 +9,7 @@ from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass import whitened
 from jaxmle.runtime.second_pass.axes import Axes, scan_axes
 from jaxmle.runtime.second_pass.limits import settle
+from jaxmle.runtime.second_pass.noise import NOISY, noise_at, strayed
 from jaxmle.runtime.second_pass.search import search
 from jaxmle.runtime.second_pass.unbounded import has_broken_down, unbounded_coordinates
 from jaxmle.solver.status import Status
@@ -27,7 +28,7 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
         point = points[0]
         if findings["status"][0] != Status.NO_CONVERGENCE:
             return findings[0], point
-        noise = group.noise(points)
+        noise = noise_at(group, points)
         axes = scan_axes(group, points, noise).of(0) if small else _from_curvature(group, point)
         broken = has_broken_down(group, points, noise)[0]
         negligible = _NEGLIGIBLE + 10 * noise[0]
@@ -43,7 +44,7 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
             finding = without_estimate(group.space, 1, Status.UNBOUNDED)[0]
             finding["culprits"] = group.space.affected(climbing)
             return finding, point
-        if broken and noise[0] > 1e-2:
+        if noise[0] > NOISY or strayed(group, points["free"]).any():
             break
 
         if axes.rough.any() and not searched:
@@ -52,8 +53,9 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
             continue
         leads += [axes.lowest] * bool(axes.gain > negligible)
         runs = group.solve(np.array(leads)[None], _PATIENT_STEPS if small else 50)[0]
-        clean = point["loss"] - runs["loss"] > negligible + 10 * group[np.zeros(len(runs), int)].noise(runs)
-        better = runs[clean & np.isfinite(runs["loss"])]
+        each = group[np.zeros(len(runs), int)]
+        clean = point["loss"] - runs["loss"] > negligible + 10 * noise_at(each, runs)
+        better = runs[clean & np.isfinite(runs["loss"]) & ~strayed(each, runs["free"]).any(-1)]
         if len(better):
             point, searched = better[better["loss"].argmin()], False
             continue
@@ -81,13 +83,9 @@ def _refined(group: Group, point: np.ndarray, axes: Axes) -> tuple[np.ndarray, n
         reached, finding = whitened.refine(group, reached, unit, whitened.by_autodiff(group))
         if finding is not None:
             return reached, finding
-    # A rise of about a half over `reach` gives the true curvature within a factor of 16 or so.
-    claimed = np.diag(point["curvature"]) * unit**2
-    suspect = not (claimed < 2).all() or point["undamped"] == 0 or point["certified"] == 0
-    if suspect and group.space.free_size <= MOST_FOR_VALUES_ALONE:
-        _, finding = whitened.refine(group, point["free"], unit, whitened.by_differences(group))
-        return reached, finding
-    return reached, None
+    if group.space.free_size > MOST_FOR_VALUES_ALONE:
+        return reached, None
+    return reached, whitened.refine(group, point["free"], unit, whitened.by_differences(group))[1]
 
 
 def _irregular(group: Group, point: np.ndarray, axes: Axes, negligible: float) -> np.ndarray | None:

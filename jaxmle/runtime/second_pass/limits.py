@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxmle.runtime.findings import regular, withhold_errors, without_estimate
 from jaxmle.runtime.group import Group
+from jaxmle.runtime.second_pass.noise import noise_at
 from jaxmle.solver.status import Status
 
 _DEEP_ENOUGH = 1e-8  # a decrement
 _ABOVE_NOISE = 1e4
+_SINGULAR = 1e11  # a variance inflation
 _OTHER_PROBES = np.array([1e-4, 1e-5, 1e-3, 1e-2, 1e-6])
 
 
@@ -35,7 +37,7 @@ def _follow(group: Group, points: np.ndarray) -> np.ndarray:
         ]
         if not len(active):
             break
-        decrement, noise = points["decrement"][active], group[active].noise(points[active])
+        decrement, noise = points["decrement"][active], noise_at(group[active], points[active])
         # Each step divides the decrement by about e, and may multiply the noise by as much.
         steps = np.minimum(np.log(decrement / _DEEP_ENOUGH), np.log(decrement / (_ABOVE_NOISE * noise)) / 2)
         active, steps = active[steps >= 1], np.floor(steps[steps >= 1])
@@ -44,12 +46,17 @@ def _follow(group: Group, points: np.ndarray) -> np.ndarray:
     return points
 
 
-def _trail(group: Group, points: np.ndarray) -> np.ndarray:
+def _trail_ahead(group: Group, points: np.ndarray) -> np.ndarray:
     """Each point and its next two Newton iterates."""
     trail = [points]
     for _ in range(2):
         trail.append(group.solve(trail[-1]["free"] + trail[-1]["move"], 0))
     return np.stack(trail, 1)
+
+
+def _trail_behind(group: Group, points: np.ndarray) -> np.ndarray:
+    """For a point with noise or overflow just ahead: the trail that begins three steps back."""
+    return _trail_ahead(group, group.solve(points["free"] - 3 * points["move"], 0))
 
 
 def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
@@ -65,14 +72,17 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
         < 0.35 + 1e-15 * np.abs(trail["loss"][:, :2]) / decrement[:, :2]
     )
     on_ray = trail["undamped"].all(1) & (as_promised & (shrinkage > 0.02) & (shrinkage < 0.85)).all(1)
-    on_ray &= running.any(-1) & (decrement[:, 2] < 1e-2 * group.tail**0.5 + 1e-2 * group.tail)
+    on_ray &= running.any(-1) & (decrement[:, 2] < 1e-3 + 0.1 * group.tail)
+    on_ray &= (fading | (variance[:, 2] * np.diagonal(trail["curvature"][:, 2], 0, -2, -1) < _SINGULAR)).all(
+        -1
+    )
 
     findings = regular(space, trail[:, 2], group.held)
     findings["loglik"] = -_extrapolated(trail["loss"])
     findings["cov"] = _extrapolated(
         np.stack([regular(space, trail[:, i], group.held)["cov"] for i in range(3)], 1)
     )
-    limit = np.where(running, free[:, 2], _extrapolated(free))
+    limit = np.where(running, free[:, 2], _extrapolated(free + trail["move"]))
     leap = np.where(running, later, 0.0)
     leap /= np.abs(leap).max(-1, keepdims=True)
     near, far, beyond = (group.params(limit + distance * leap) for distance in (0, 40, 80))
@@ -96,10 +106,15 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
 def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Findings for the limits and the late regular maxima, NO_CONVERGENCE for the rest; and where each got to."""
     findings = without_estimate(group.space, len(group))
-    points = _follow(group, points)
-    near = (points["certified"] == 0) & (points["undamped"] == 1) & (points["decrement"] < 2)
-    if near.any():
-        findings[near] = _at_limits(group[near], _trail(group[near], points[near]))
+    checkpoints, points = points, _follow(group, points)
+    for trail, origins in [(_trail_ahead, points), (_trail_behind, points), (_trail_behind, checkpoints)]:
+        near = (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
+        near &= (origins["undamped"] == 1) & (origins["decrement"] < 2) & (origins["decrement"] > 0)
+        # An earlier stretch of a ray says nothing once a later one has bent to a maximum.
+        near &= (trail is _trail_ahead) | (points["decrement"] > 1e-11) | (points["undamped"] == 0)
+        if near.any():
+            findings[near] = _at_limits(group[near], trail(group[near], origins[near]))
+    near = (points["undamped"] == 1) & (points["decrement"] < 2)
     for distance in _OTHER_PROBES:
         near &= (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
         if near.any():

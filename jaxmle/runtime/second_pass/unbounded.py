@@ -5,18 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from jaxmle.runtime.group import Group
+from jaxmle.runtime.second_pass.noise import NOISY, noise_at
 
-_NOISY = 1e-2
 _EVEN = np.linspace(0.85, 0.0, 8)  # the share of the journey that is still to go
+_BEFORE_NOISE = 24  # a logarithm's journey that formulas commonly survive
 _DECADES = 10.0 ** -np.arange(2.0, 13, 1.5)
 
 
 def has_broken_down(group: Group, points: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Whether the search went on until floating point gave out."""
-    free, curvature = points["free"], np.abs(np.diagonal(points["curvature"], 0, -2, -1))
+    free, slope = points["free"], np.abs(points["slope"])
     extreme = np.where(group.space.logarithmic, np.abs(free - group.start) > 25, np.abs(free) > 1e30)
-    sharp = (curvature * (1e-13 * free) ** 2 > 1) | (curvature > 1e60)
-    return ((extreme | sharp) & ~group.held).any(-1) | (noise > _NOISY)
+    few_ulp = 1e-15 * (free * ~group.held)[:, None] * np.eye(free.shape[-1])
+    rise = (
+        group.losses(free[:, None, None] + np.stack([few_ulp, -few_ulp], 1)) - points["loss"][:, None, None]
+    )
+    pinned = (rise.min(1) > 0.05) & np.isfinite(rise).any(1)
+    return ((extreme & ~(slope < 0.05)) | pinned | (slope > 1e100)).any(-1) | (noise > NOISY)
 
 
 def unbounded_coordinates(group: Group, point: np.ndarray) -> np.ndarray:
@@ -29,13 +34,17 @@ def unbounded_coordinates(group: Group, point: np.ndarray) -> np.ndarray:
     journey, climbs = end - group.start[0], np.zeros(size, bool)
     for coordinate in np.flatnonzero(journey):
         alone = np.arange(size) == coordinate
-        for remaining in (_EVEN, _DECADES):
+        early = min(1, _BEFORE_NOISE / abs(journey[coordinate]))
+        for remaining in (_EVEN, _DECADES, 1 - early * (1 - _EVEN))[
+            : 2 + group.space.logarithmic[coordinate]
+        ]:
             # The other coordinates set out both from the end and from level with this one.
             setting_out = end - remaining[:, None, None] * np.stack([journey * alone, journey])
             profile = group.solve(setting_out[None], 40, held=alone)[0]
             profile = profile[np.arange(len(profile)), np.nan_to_num(profile["loss"], nan=np.inf).argmin(-1)]
-            noise = group[np.zeros(len(profile), int)].holding(alone & (remaining is _DECADES)).noise(profile)
-            clean = np.logical_and.accumulate((noise < _NOISY) & np.isfinite(profile["loss"]))
+            own_axis = ~alone | (remaining is _DECADES)
+            noise = noise_at(group[np.zeros(len(profile), int)].holding(own_axis), profile)
+            clean = np.logical_and.accumulate((noise < NOISY) & np.isfinite(profile["loss"]))
             gains = -np.diff(profile["loss"][clean])[-3:]
             climbs[coordinate] |= len(gains) == 3 and gains.min() > 0.05 and gains[-1] > 0.6 * gains[0]
     return climbs
