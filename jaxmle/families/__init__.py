@@ -6,6 +6,8 @@ from jaxmle.families.continuous import cauchy, laplace, logistic, normal, studen
 from jaxmle.families.discrete import bernoulli, binomial, categorical, geometric, negative_binomial, poisson
 from jaxmle.families.extremes import generalized_pareto, gev
 from jaxmle.families.foreign import from_numpyro
+from jaxmle.families.formulas.models import regression
+from jaxmle.families.formulas.predictors import with_predictors
 from jaxmle.families.linear import linear_gaussian
 from jaxmle.families.mixing import mixture, zero_inflated
 from jaxmle.families.multivariate import multivariate_normal
@@ -36,9 +38,11 @@ __all__ = [
     "normal",
     "pareto",
     "poisson",
+    "regression",
     "student_t",
     "truncated",
     "uniform",
     "weibull",
+    "with_predictors",
     "zero_inflated",
 ]

@@ -103,12 +103,6 @@ def binomial(trials: int | str) -> Model:
     )
 
 
-def chosen(x: Array, values: Array) -> Array:
-    """`values[x]`, or -inf where x is none of 0, 1, ...; spelt so that a fit needs only the counts."""
-    picked = sum(jnp.where(x == level, value, 0.0) for level, value in enumerate(values))
-    return where_possible(is_count(x, len(values) - 1), jnp.asarray(picked))
-
-
 def draw_category(key: Array, probabilities: Array, n: int) -> Array:
     """Categories are on the last axis; each row may have its own probabilities."""
     return (random.uniform(key, (n, 1)) >= jnp.cumsum(probabilities, -1)[..., :-1]).sum(-1)

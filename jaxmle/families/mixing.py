@@ -129,14 +129,6 @@ def mixture(components: Model | Sequence[Model], count: int | None = None) -> Mo
     )
 
 
-def inflated(model: Model, x: Array, log_zero: Array, log_rest: Array, params: Params, row: Any) -> Array:
-    """The log-density at the response x, given the log-probabilities of an extra zero and of the rest."""
-    if model.discrete:
-        rest = log_rest + density_of(model)(params, row)
-        return jnp.where(x == 0, jnp.logaddexp(log_zero, rest), rest)
-    return jax.lax.cond(x == 0, lambda: log_zero, lambda: log_rest + density_of(model)(params, row))
-
-
 def zero_inflated(model: Model) -> Model:
     """0 with the probability `zero`, and otherwise a draw from the model.
 
@@ -150,8 +142,14 @@ def zero_inflated(model: Model) -> Model:
         return {name: params[name] for name in model.params}
 
     def log_prob(params: Params, row: Any) -> Array:
-        shares = jnp.log(params["zero"]), jnp.log1p(-params["zero"])
-        return inflated(model, response_of(model, row), *shares, own(params), row)
+        is_zero, zero = response_of(model, row) == 0, jnp.log(params["zero"])
+
+        def rest() -> Array:
+            return jnp.log1p(-params["zero"]) + density_of(model)(own(params), row)
+
+        if model.discrete:
+            return jnp.where(is_zero, jnp.logaddexp(zero, rest()), rest())
+        return jax.lax.cond(is_zero, lambda: zero, rest)
 
     def log_cdf(params: Params, row: Any) -> Tails:
         below, above = (jnp.log1p(-params["zero"]) + tail for tail in model.log_tails(own(params), row))

@@ -7,12 +7,15 @@ from jaxmle.families.diagnostics import (
     plot_residuals,
     quantile_residuals,
 )
+from jaxmle.families.formulas.regress import regress
+from jaxmle.families.formulas.result import RegressionFit
 from jaxmle.model.declarations import covariance, interval, ordered, positive, real, simplex
 from jaxmle.model.model import Distribution, Model
 
 __all__ = [
     "Distribution",
     "Model",
+    "RegressionFit",
     "covariance",
     "interval",
     "ordered",
@@ -23,5 +26,6 @@ __all__ = [
     "positive",
     "quantile_residuals",
     "real",
+    "regress",
     "simplex",
 ]
