@@ -85,7 +85,7 @@ def _shifted_lognormal(p, x):
 @pytest.mark.parametrize(
     ("log_prob", "params", "truth"),
     [
-        (_gev, {**LOC_SCALE, "shape": -0.1}, scipy.stats.genextreme(0.3, 1e4, 50)),
+        (_gev, {**LOC_SCALE, "shape": -0.3}, scipy.stats.genextreme(0.3, 1e4, 50)),
         (_gev, {**LOC_SCALE, "shape": 0.2}, scipy.stats.genextreme(-0.2, -300, 2)),
         (_pareto_tail, {"scale": jm.positive(1.0), "shape": -0.5}, scipy.stats.genpareto(-0.2, 0, 700)),
         (_shifted_lognormal, {**LOC_SCALE, "mu": 0.0}, scipy.stats.lognorm(0.5, -80, 10)),

@@ -70,7 +70,7 @@ def _diagnose_with_restarts(group: Group, point: np.ndarray, searched: bool) -> 
         margin = 1e-5 + 100 * noise_at(group, rival)[0]
         if rival["loss"][0] < (point["loss"] if gave_up else -finding["loglik"]) - margin:
             other, reached = diagnose(group, rival[0])
-            if gave_up or other["status"] < Status.UNBOUNDED:
+            if gave_up or other["status"] != Status.UNBOUNDED:
                 finding, point = other, reached
         elif not gave_up:
             break

@@ -61,7 +61,9 @@ def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
     nearest, bend = rung.min(-1), rise.sum(-2)
     growth = [at(bend, nearest - k) / at(bend, nearest - k - 1) for k in (0, 1)]
     steps = [at(offsets[:, :, 1], nearest - k) / at(offsets[:, :, 1], nearest - k - 1) for k in (0, 1)]
-    parabolic = np.any([np.abs(g / step**2 - 1) < 0.25 for g, step in zip(growth, steps, strict=True)], 0)
+    # A parabola grows with the square of the step, and a flatter smooth maximum with a higher power.
+    smooth = [(g > 0.75 * step**2) & (g < 1.25 * step**4) for g, step in zip(growth, steps, strict=True)]
+    parabolic = smooth[0] | (smooth[1] & (at(bend, nearest - 2) > 100 * noise[:, None]))
 
     reach = at(np.abs(offsets), first(rise > 0.5) - 1).max(-1)
     listed = rise.reshape(len(free), -1)

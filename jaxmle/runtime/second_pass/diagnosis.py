@@ -9,7 +9,7 @@ from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass import whitened
 from jaxmle.runtime.second_pass.axes import Axes, scan_axes
 from jaxmle.runtime.second_pass.limits import settle
-from jaxmle.runtime.second_pass.noise import NOISY, noise_at, strayed
+from jaxmle.runtime.second_pass.noise import HOPELESS, noise_at, strayed
 from jaxmle.runtime.second_pass.search import search
 from jaxmle.runtime.second_pass.unbounded import has_broken_down, unbounded_coordinates
 from jaxmle.solver.status import Status
@@ -44,7 +44,7 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
             finding = without_estimate(group.space, 1, Status.UNBOUNDED)[0]
             finding["culprits"] = group.space.affected(climbing)
             return finding, point
-        if noise[0] > NOISY or strayed(group, points["free"]).any():
+        if noise[0] > HOPELESS or strayed(group, points["free"]).any():
             break
 
         if axes.rough.any() and not searched:
@@ -52,7 +52,9 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
             point, searched = group.solve(found, 0)[0], closed[0]
             continue
         leads += [axes.lowest] * bool(axes.gain > negligible)
-        runs = group.solve(np.array(leads)[None], _PATIENT_STEPS if small else 50)[0]
+        # A crawl along a bent valley looks like the tail of a ray, so runs go both with that stop and without.
+        steps = _PATIENT_STEPS if small else 50
+        runs = np.ravel([group.solve(np.array(leads)[None], steps, stop_in_tail=stop) for stop in (True, False)])
         each = group[np.zeros(len(runs), int)]
         clean = point["loss"] - runs["loss"] > negligible + 10 * noise_at(each, runs)
         better = runs[clean & np.isfinite(runs["loss"]) & ~strayed(each, runs["free"]).any(-1)]

@@ -55,8 +55,11 @@ def _trail_ahead(group: Group, points: np.ndarray) -> np.ndarray:
 
 
 def _trail_behind(group: Group, points: np.ndarray) -> np.ndarray:
-    """For a point with noise or overflow just ahead: the trail that begins three steps back."""
-    return _trail_ahead(group, group.solve(points["free"] - 3 * points["move"], 0))
+    """For a point with noise or overflow just ahead: a trail that ends on it, if its steps had not shrunk."""
+    trail = _trail_ahead(group, group.solve(points["free"] - 2 * points["move"], 0))
+    missed = np.abs(trail["free"][:, 2] - points["free"]).max(-1) / np.abs(points["move"]).max(-1)
+    trail["undamped"] *= (missed < 0.2)[:, None]
+    return trail
 
 
 def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
@@ -107,19 +110,20 @@ def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Findings for the limits and the late regular maxima, NO_CONVERGENCE for the rest; and where each got to."""
     findings = without_estimate(group.space, len(group))
     checkpoints, points = points, _follow(group, points)
-    for trail, origins in [(_trail_ahead, points), (_trail_behind, points), (_trail_behind, checkpoints)]:
-        near = (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
-        near &= (origins["undamped"] == 1) & (origins["decrement"] < 2) & (origins["decrement"] > 0)
-        # An earlier stretch of a ray says nothing once a later one has bent to a maximum.
-        near &= (trail is _trail_ahead) | (points["decrement"] > 1e-11) | (points["undamped"] == 0)
-        if near.any():
-            findings[near] = _at_limits(group[near], trail(group[near], origins[near]))
-    near = (points["undamped"] == 1) & (points["decrement"] < 2)
+
+    def unsettled(origins: np.ndarray) -> np.ndarray:
+        near = (origins["undamped"] == 1) & (origins["decrement"] < 2)
+        return near & (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
+
+    if (some := unsettled(points)).any():
+        findings[some] = _at_limits(group[some], _trail_ahead(group[some], points[some]))
     for distance in _OTHER_PROBES:
-        near &= (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
-        if near.any():
-            retried = group[near].solve(points["free"][near], 8, stop_in_tail=False, probe_distance=distance)
-            points[near] = np.where(retried["certified"] == 1, retried, points[near])
+        if (some := unsettled(points)).any():
+            retried = group[some].solve(points["free"][some], 8, stop_in_tail=False, probe_distance=distance)
+            points[some] = np.where(retried["certified"] == 1, retried, points[some])
+    for origins in (points, checkpoints):
+        if (some := unsettled(origins)).any():
+            findings[some] = _at_limits(group[some], _trail_behind(group[some], origins[some]))
     certified = points["certified"] == 1
     findings[certified] = regular(group.space, points[certified], group.held[certified])
     return findings, points

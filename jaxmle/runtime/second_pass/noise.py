@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxmle.runtime.group import Group
 
-NOISY = 1e-2  # in the log-likelihood: past this, nothing can be told from it
+NOISY = 1e-2  # in the log-likelihood: past this, no trend can be read from it
+HOPELESS = 0.3  # and past this, no maximum
 _POINTS = np.arange(1.0, 8)[:, None]
 _WAYPOINTS = np.array([13.0, 19, 25, 31, 37])
 

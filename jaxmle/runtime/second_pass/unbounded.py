@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from jaxmle.runtime.group import Group
-from jaxmle.runtime.second_pass.noise import NOISY, noise_at
+from jaxmle.runtime.second_pass.noise import HOPELESS, NOISY, noise_at
 
 _EVEN = np.linspace(0.85, 0.0, 8)  # the share of the journey that is still to go
 _BEFORE_NOISE = 24  # a logarithm's journey that formulas commonly survive
@@ -21,7 +21,7 @@ def has_broken_down(group: Group, points: np.ndarray, noise: np.ndarray) -> np.n
         group.losses(free[:, None, None] + np.stack([few_ulp, -few_ulp], 1)) - points["loss"][:, None, None]
     )
     pinned = (rise.min(1) > 0.05) & np.isfinite(rise).any(1)
-    return ((extreme & ~(slope < 0.05)) | pinned | (slope > 1e100)).any(-1) | (noise > NOISY)
+    return ((extreme & ~(slope < 0.05)) | pinned | (slope > 1e100)).any(-1) | (noise > HOPELESS)
 
 
 def unbounded_coordinates(group: Group, point: np.ndarray) -> np.ndarray:

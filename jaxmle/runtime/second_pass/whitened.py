@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxmle.runtime.findings import regular
 from jaxmle.runtime.group import Group
+from jaxmle.runtime.second_pass.noise import HOPELESS
 from jaxmle.solver.verdict import PROBE_TOLERANCE
 
 # From a point and a basis, whose columns are directions, to the gradient and Hessian along them.
@@ -57,9 +58,9 @@ def _score_agrees(derivatives: Derivatives, free: np.ndarray, basis: np.ndarray,
     """The first pass's probe, two-sided, and at distances that noise of this size allows."""
     direction = np.cos(np.arange(basis.shape[1]))
     direction /= np.linalg.norm(direction)
-    for distance in (1e-4, 1e-6, 1e-2, 1.0):
-        tolerance = PROBE_TOLERANCE + 3 * np.sqrt(decrement) / distance
-        if tolerance < 0.06:
+    for distance in (1e-4, 1e-6, 1e-2, 0.1, 0.5):
+        tolerance = PROBE_TOLERANCE + distance**2 / 10 + 2 * np.sqrt(decrement) / distance
+        if tolerance < 0.15:
             up, down = (derivatives(free + side * distance * basis @ direction, basis)[0] for side in (1, -1))
             if np.linalg.norm((up - down) / (2 * distance) - direction) < tolerance:
                 return True
@@ -103,7 +104,7 @@ def refine(
             return free, regular(group.space, point, group.held)[0]
         trials = free + (_FRACTIONS if decrement > 1e-3 else np.ones(1))[:, None] * move
         losses = group.losses(trials[None])[0]
-        if not losses.min() < loss + (0 if decrement > 1e-3 else 1e-2):
+        if not losses.min() < loss + (0 if decrement > 1e-3 else HOPELESS):
             break
         free, loss, previous = trials[losses.argmin()], losses.min(), decrement
     return free, None
