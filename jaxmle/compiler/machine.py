@@ -90,7 +90,16 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _as_kernel(function: Callable[..., Any], args: Any) -> Any:
-    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")(*args)
+    # XLA aborts on a kernel with an argument that nothing reads, so an element of each is handed back.
+    filled = [i for i, arg in enumerate(args) if np.size(arg)]
+
+    def witnessed(*passed: Any) -> Any:
+        given = dict(zip(filled, passed, strict=True))
+        operands = [given[i] if i in given else np.zeros(arg.shape, arg.dtype) for i, arg in enumerate(args)]
+        return function(*operands), [arg[(0,) * arg.ndim] for arg in passed]
+
+    kernel = xla_metadata_call(witnessed, xla_cpu_small_call="true", inlineable="false")
+    return jax.lax.optimization_barrier(kernel(*(args[i] for i in filled)))[0]
 
 
 def _outline(eqn: core.JaxprEqn, *args: Any) -> Any:

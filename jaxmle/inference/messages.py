@@ -17,7 +17,7 @@ _MESSAGES = {
     ),
     Status.NONSMOOTH: (
         "The maximum is at a kink or at the edge of the support in {names}. The estimate stands, but "
-        "curvature gives no error there. Simulate its sampling distribution instead."
+        "curvature gives no error there. At a kink cov='opg' does; at an edge, simulate its distribution."
     ),
     Status.NOT_IDENTIFIED: (
         "The likelihood is flat in {names}: the data cannot tell this estimate from others. Remove a "

@@ -63,7 +63,7 @@ def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
     steps = [at(offsets[:, :, 1], nearest - k) / at(offsets[:, :, 1], nearest - k - 1) for k in (0, 1)]
     # A parabola grows with the square of the step, and a flatter smooth maximum with a higher power.
     smooth = [(g > 0.75 * step**2) & (g < 1.25 * step**4) for g, step in zip(growth, steps, strict=True)]
-    parabolic = smooth[0] | (smooth[1] & (at(bend, nearest - 2) > 100 * noise[:, None]))
+    parabolic = (smooth[0] | smooth[1]) & (at(bend, nearest - 2) > 3 * noise[:, None])
 
     reach = at(np.abs(offsets), first(rise > 0.5) - 1).max(-1)
     listed = rise.reshape(len(free), -1)

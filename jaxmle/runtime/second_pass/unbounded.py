@@ -20,7 +20,7 @@ def has_broken_down(group: Group, points: np.ndarray, noise: np.ndarray) -> np.n
     rise = (
         group.losses(free[:, None, None] + np.stack([few_ulp, -few_ulp], 1)) - points["loss"][:, None, None]
     )
-    pinned = (rise.min(1) > 0.05) & np.isfinite(rise).any(1)
+    pinned = (rise.min(1) > 0.05 + 10 * noise[:, None]) & np.isfinite(rise).any(1)
     return ((extreme & ~(slope < 0.05)) | pinned | (slope > 1e100)).any(-1) | (noise > HOPELESS)
 
 
