@@ -131,6 +131,15 @@ def _on_grid(group: Group, fit: Estimates, elements: np.ndarray, grid: np.ndarra
     return loglik.reshape(shape), params.reshape(*shape, -1)
 
 
+def _axis(ends: np.ndarray, reached: np.ndarray, points: int) -> np.ndarray:
+    """Even steps, or growing ones towards a side that is open to infinity."""
+    with np.errstate(all="ignore"):
+        unit = np.abs(reached).min(-1, keepdims=True)
+        growing = unit * np.sinh(np.linspace(*np.arcsinh(reached / unit).T, points, axis=-1))
+    is_open = np.isinf(ends).any(-1, keepdims=True) & (unit > 0)
+    return np.where(is_open, growing, np.linspace(*reached.T, points, axis=-1))
+
+
 def _chosen_elements(fit: Fit, names: Sequence[str]) -> np.ndarray:
     space = fit.model.space
     masks = [elements_named(space, name) for name in names]
@@ -149,7 +158,7 @@ def profile(fit: Fit, *names: str, values: Any = None, points: int | None = None
     """The profile likelihood of one element, or of two jointly.
 
     Args:
-        values: where to hold the element, or a pair of such arrays. By default, an even grid over all
+        values: where to hold the element, or a pair of such arrays. By default, a grid over all
             that is plausible.
         points: how many values each default axis has.
     """
@@ -160,8 +169,8 @@ def profile(fit: Fit, *names: str, values: Any = None, points: int | None = None
     if values is None:
         points = whole_number((61 if len(names) == 1 else 31) if points is None else points, "points", 2)
         reach = _GRID_REACH * np.nan_to_num(widening, nan=1)
-        reached = profile_ends(source, elements_named(space, names), reach).reached[:, elements]
-        axes = list(np.moveaxis(np.linspace(reached[..., 0], reached[..., 1], points, axis=-1), 1, 0))
+        found = profile_ends(source, elements_named(space, names), reach)
+        axes = [_axis(found.ends[:, element], found.reached[:, element], points) for element in elements]
     else:
         given = [np.asarray(axis, float) for axis in ([values] if len(names) == 1 else values)]
         if len(given) != len(names) or any(

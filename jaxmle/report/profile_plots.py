@@ -32,6 +32,8 @@ def profile_curve(
 ) -> Any:
     ax, order = _axes(ax, names[0], "profile deviance"), np.argsort(values[0])
     ax.plot(values[0][order], np.ma.masked_invalid(deviance[order]))
+    if 0 < 100 * values[0].min() < values[0].max():
+        ax.set_xscale("log")
     for level, cutoff in cutoffs.items():
         if np.isfinite(cutoff):
             ax.axhline(cutoff, color="grey", linestyle="--", linewidth=1)
