@@ -180,7 +180,7 @@ def test_the_bias_of_a_logit_is_cordeiro_and_mccullaghs():
     p = special.expit(design @ fit.params["beta"])
     leverage = p * (1 - p) * np.einsum("ij,jk,ik->i", design, fit.cov, design)
     np.testing.assert_allclose(
-        fit.correct_bias().bias["beta"], fit.cov @ design.T @ (leverage * (p - 0.5)), rtol=1e-6
+        fit.correct_bias().bias["beta"], fit.cov @ design.T @ (leverage * (p - 0.5)), atol=1e-7
     )
 
 

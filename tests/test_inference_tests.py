@@ -181,6 +181,22 @@ def test_fits_of_different_data_are_refused():
     assert len(jm.compare(pairs[2][0], other_covariates)) == 2
 
 
+def test_a_declared_response_must_be_the_same():
+    def line(response):
+        return jm.Model(
+            lambda p, row: jax_stats.norm.logpdf(row[response], p["b"][0] * row["x"]),
+            params={"b": np.zeros(1)},
+            response=response,
+            labels={"b": ["dose in mg"]},
+        )
+
+    data = {"x": np.arange(5.0), "y": np.exp(np.arange(5.0)), "log_y": np.arange(5.0) + 0.1}
+    raw, logged = jm.fit(line("y"), data), jm.fit(line("log_y"), data)
+    with pytest.raises(ValueError, match="no response in common"):
+        jm.compare(raw, logged)
+    assert raw.profile("b[dose in mg]").names == raw.profile("b[0]").names
+
+
 def test_compare_and_vuong_follow_their_formulas():
     x = np.random.default_rng(0).lognormal(0, 0.8, N)
     fits = {"exponential": jm.fit(models.exponential, x), "lognormal": jm.fit(lognormal, x)}

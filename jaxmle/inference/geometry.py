@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxmle.model.declarations import Covariance, Interval, Ordered, Simplex
-from jaxmle.model.space import Space, suggestion
+from jaxmle.model.space import Space
 
 # Of an eigenvalue to the largest, at unit diagonal. Below this it is rounding error.
 _NEGLIGIBLE = 1e-13
@@ -106,18 +106,11 @@ def inverse_within(basis: np.ndarray, information: np.ndarray) -> np.ndarray:
     return np.where((rank < basis.any(-2).sum(-1))[..., None, None], np.nan, basis @ inverse @ basis.mT)
 
 
-def elements_named(space: Space, names: str | Sequence[str] | None) -> np.ndarray:
+def elements_named(space: Space, names: str | Sequence[str] | None, role: str = "The call") -> np.ndarray:
     """The mask of these parameters, or elements such as `"beta[2]"`. None names all."""
     mask = np.full(space.size, names is None)
     for name in [names] if isinstance(names, str) else names or ():
-        element = str(name).replace(" ", "")
-        if name in space.parts:
-            mask[space.parts[name].flat] = True
-        elif element in space.names:
-            mask[space.names.index(element)] = True
-        else:
-            known = space.names if "[" in element else space.parts
-            raise ValueError(f"{name!r} is no parameter. {suggestion(name, known)}")
+        mask[space._positions(name, role)] = True
     return mask
 
 

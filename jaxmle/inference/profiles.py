@@ -15,7 +15,7 @@ from jaxmle.inference.geometry import admitted, elements_named, generalized_inve
 from jaxmle.inference.profile_ends import profile_ends
 from jaxmle.inference.refits import HIGHER, holding, maximise, refits_at_once
 from jaxmle.inference.source import Source, over_groups, source_of
-from jaxmle.report.profile_plots import profile_contours, profile_curve
+from jaxmle.report.profile_plots import Surface, profile_contours, profile_curve
 from jaxmle.report.tables import ShownAsTable, Table, number
 from jaxmle.runtime.devices import require_memory
 from jaxmle.runtime.group import Group
@@ -83,9 +83,8 @@ class Profile(ShownAsTable):
         quantiles = np.array([normal_quantile(level) for level in chosen])
         cutoffs = (self.widening * quantiles) ** 2 if curve else -2 * np.log1p(-chosen)
         draw = profile_curve if curve else profile_contours
-        return draw(
-            self.names, self.values, self.deviance, self.estimate, dict(zip(chosen, cutoffs, strict=True)), ax
-        )
+        by_level = dict(zip(chosen, cutoffs, strict=True))
+        return draw(Surface(self.names, self.values, self.deviance, self.estimate, by_level), ax)
 
     def _table(self) -> Table:
         title = f"Profile likelihood of {' and '.join(self.names)}"

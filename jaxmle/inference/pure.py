@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxmle.compiler.likelihood import Dataset
-from jaxmle.inference.geometry import elements_named, mirrors
+from jaxmle.inference.geometry import mirrors
 from jaxmle.model.model import Model
 from jaxmle.model.space import Space
 from jaxmle.runtime.batch import reading_of, remembered
@@ -46,11 +46,10 @@ def _flat(space: Space, values: Mapping[str, Any] | None, role: str) -> Any:
     flat = jnp.asarray(space.read({name: x for name, x in values.items() if not _is_traced(x)}, role))
     for name, value in values.items():
         if _is_traced(value):
-            places, value = np.flatnonzero(elements_named(space, name)), jnp.asarray(value, float)
-            shape = space.parts[name].declaration.shape if name in space.parts else ()
-            if value.shape not in (shape, ()):
-                raise ValueError(f"{role} gives {name!r} shape {value.shape}; it has {shape}.")
-            flat = flat.at[mirrors(space)[places]].set(value.ravel()).at[places].set(value.ravel())
+            places, value = space._positions(name, role), jnp.asarray(value, float)
+            if value.shape not in (places.shape, ()):
+                raise ValueError(f"{role} gives {name!r} shape {value.shape}; it has {places.shape}.")
+            flat = flat.at[mirrors(space)[places]].set(value).at[places].set(value)
     return flat
 
 

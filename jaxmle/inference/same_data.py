@@ -24,7 +24,17 @@ def _series(batch: Batch, span: slice) -> dict[Hashable, np.ndarray]:
     return {name: x.reshape(*x.shape[:2], -1) for name, x in columns.items()}
 
 
-def _difference(first: Batch, second: Batch, span: slice) -> str | None:
+def _candidates(source: Source, columns: dict[Hashable, np.ndarray]) -> list[np.ndarray]:
+    """The columns that may be the response: the one that the model names, or else all that are not shared."""
+    if source.model.response in columns:
+        return [columns[source.model.response]]
+    return [x for name, x in columns.items() if name not in source.batch.program.layout.shared] or [
+        *columns.values()
+    ]
+
+
+def _difference(one: Source, other: Source, span: slice) -> str | None:
+    first, second = one.batch, other.batch
     ones = np.ones((1, first.program.reading.n))
     weights, others = (ones if (w := weights_of(batch, span)) is None else w for batch in (first, second))
     if (weights != others).any():
@@ -39,11 +49,8 @@ def _difference(first: Batch, second: Batch, span: slice) -> str | None:
         return all(any(equal(a[..., [i]], b[..., [j]]) for j in range(b.shape[2])) for i in range(a.shape[2]))
 
     mine, theirs = _series(first, span), _series(second, span)
-    # Shared columns are covariates. Of the rest, a vector is taken to be the response before a matrix is.
-    own = [
-        [x for name, x in columns.items() if name not in batch.program.layout.shared] or [*columns.values()]
-        for batch, columns in ((first, mine), (second, theirs))
-    ]
+    own = [_candidates(one, mine), _candidates(other, theirs)]
+    # A vector is taken to be the response before a matrix is.
     responses: Any = [[x for x in columns if x.shape[2] == 1] for columns in own]
     by_vector = all(responses)
     for name in (name for name in mine if name in theirs):
@@ -70,7 +77,7 @@ def sources_of_same_data(*fits: Fit) -> list[Source]:
             reason = None
         else:
             blocks = spans(first.count, min(b.program.layout.capacity for b in (first, batch)))
-            reason = next(filter(None, (_difference(first, batch, span) for span in blocks)), None)
+            reason = next(filter(None, (_difference(sources[0], source, span) for span in blocks)), None)
         if reason:
             raise ValueError(
                 f"Likelihoods compare only on the same data, and these fits are of different data: {reason}. "

@@ -1,11 +1,19 @@
-"""Figures of a profile deviance. `cutoffs` maps each confidence level to the deviance at its edge."""
+"""Figures of a profile deviance."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Surface(NamedTuple):
+    names: Sequence[str]
+    values: Sequence[np.ndarray]
+    deviance: np.ndarray
+    estimate: np.ndarray
+    cutoffs: Mapping[float, float]  # from each confidence level to the deviance at its edge
 
 
 def _axes(ax: Any, x: str, y: str) -> Any:
@@ -22,14 +30,8 @@ def _percent(level: float) -> str:
     return f"{100 * level:g}%"
 
 
-def profile_curve(
-    names: Sequence[str],
-    values: Sequence[np.ndarray],
-    deviance: np.ndarray,
-    estimate: np.ndarray,
-    cutoffs: Mapping[float, float],
-    ax: Any = None,
-) -> Any:
+def profile_curve(surface: Surface, ax: Any = None) -> Any:
+    names, values, deviance, estimate, cutoffs = surface
     ax, order = _axes(ax, names[0], "profile deviance"), np.argsort(values[0])
     ax.plot(values[0][order], np.ma.masked_invalid(deviance[order]))
     if 0 < 100 * values[0].min() < values[0].max():
@@ -44,14 +46,8 @@ def profile_curve(
     return ax.figure
 
 
-def profile_contours(
-    names: Sequence[str],
-    values: Sequence[np.ndarray],
-    deviance: np.ndarray,
-    estimate: np.ndarray,
-    cutoffs: Mapping[float, float],
-    ax: Any = None,
-) -> Any:
+def profile_contours(surface: Surface, ax: Any = None) -> Any:
+    names, values, deviance, estimate, cutoffs = surface
     ax = _axes(ax, *names)
     lines = ax.contour(*values, np.ma.masked_invalid(deviance.T), levels=list(cutoffs.values()), colors="C0")
     ax.clabel(lines, fmt={cutoff: _percent(level) for level, cutoff in cutoffs.items()})
