@@ -42,7 +42,10 @@ def test_score_test_matches_statsmodels(cov, theirs):
     expected = small.score_test(exog_extra=data["X"][:, 1:], **theirs)
     ours = jm.score_test(jm.fit(models.poisson_regression, data, fixed=SLOPES, cov=cov))
     assert ours.df == 2
-    np.testing.assert_allclose([ours.statistic, ours.pvalue], np.ravel(tuple(expected)[:2]), rtol=1e-6)
+    # For its robust test statsmodels centres the scores and divides by n − 1.
+    statistic = ours.statistic * ((N - 1) / (N - ours.statistic) if cov else 1)
+    np.testing.assert_allclose(statistic, expected.statistic, rtol=1e-6)
+    assert ours.pvalue == pytest.approx(stats.chi2.sf(ours.statistic, 2))
 
 
 def test_score_test_of_some_fixed_values_and_by_opg():

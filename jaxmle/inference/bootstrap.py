@@ -106,7 +106,7 @@ class Bootstrap(ShownAsTable):
             return over_rows(source.batch, anchors.params, of_rows) / 6
         skew = np.full(anchors.params.shape, np.nan)
         for batch, i, _ in resamples(source, "model", self.reps, self.seed, _PURPOSE):
-            params = np.broadcast_to(anchors.params[i], (batch.count, skew.shape[-1]))
+            params = np.broadcast_to(anchors.params[i], (batch.count, source.model.space.size))
             scores = over_rows(batch, params, lambda _, scores, __: scores.sum(-1))
             skew[i] = skewness(masked_product(np.nan_to_num(bread[i]), scores.T), None) * np.sqrt(self.reps)
         return skew / 6

@@ -132,11 +132,12 @@ def _on_grid(group: Group, fit: Estimates, elements: np.ndarray, grid: np.ndarra
 
 def _axis(ends: np.ndarray, reached: np.ndarray, points: int) -> np.ndarray:
     """Even steps, or growing ones towards a side that is open to infinity."""
+    low, high, shares = reached[:, :1], reached[:, 1:], np.linspace(0, 1, points)
+    unit = np.minimum(np.abs(low), np.abs(high))
     with np.errstate(all="ignore"):
-        unit = np.abs(reached).min(-1, keepdims=True)
-        growing = unit * np.sinh(np.linspace(*np.arcsinh(reached / unit).T, points, axis=-1))
+        growing = unit * np.sinh(np.arcsinh(low / unit) * (1 - shares) + np.arcsinh(high / unit) * shares)
     is_open = np.isinf(ends).any(-1, keepdims=True) & (unit > 0)
-    return np.where(is_open, growing, np.linspace(*reached.T, points, axis=-1))
+    return np.where(is_open, growing, low * (1 - shares) + high * shares)
 
 
 def _chosen_elements(fit: Fit, names: Sequence[str]) -> np.ndarray:

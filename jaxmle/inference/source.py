@@ -20,6 +20,7 @@ from jaxmle.runtime.devices import on_every_core, spans
 from jaxmle.runtime.group import Group
 from jaxmle.runtime.intake import Table
 from jaxmle.runtime.program import Program
+from jaxmle.runtime.second_pass.noise import noise_at
 from jaxmle.runtime.submission import plan, read_with
 from jaxmle.solver.status import Status
 
@@ -84,7 +85,7 @@ class Witness:
             points = group.solve(group.space.unconstrain(observed.params[span][regular], group.fixed), 0)
             gap = np.abs(points["loss"] + loglik) - 1e-9 - 1e-13 * np.abs(loglik)
             off = ~(gap < 0)
-            return not off.any() or bool((gap[off] < 30 * group[off].noise(points[off])).all())
+            return not off.any() or bool((gap[off] < 30 * noise_at(group[off], points[off])).all())
 
         irregular = np.flatnonzero(observed.status != Status.CONVERGED)
         return (

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
@@ -78,7 +77,7 @@ def maximiser(
         return jnp.where(held, free, -value_and_gradient(likelihood, loglik)(free)[1])
 
     def solve_linear(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
-        hessian = jax.vmap(hessian_times)(np.eye(space.free_size))
+        hessian = jax.vmap(hessian_times)(jnp.eye(space.free_size))
         return matvec(invert_positive_definite((hessian + hessian.T) / 2)[0], vector)
 
     free = lax.custom_root(
