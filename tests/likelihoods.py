@@ -18,16 +18,21 @@ def location_scale(family):
     return jm.Model(lambda p, x: family.logpdf(x, p["loc"], p["scale"]), params=LOC_SCALE)
 
 
-NORMAL, CAUCHY, LAPLACE, LOGISTIC = map(location_scale, (stats.norm, stats.cauchy, stats.laplace, stats.logistic))
+NORMAL, CAUCHY, LAPLACE, LOGISTIC = map(
+    location_scale, (stats.norm, stats.cauchy, stats.laplace, stats.logistic)
+)
 STUDENT = jm.Model(
-    lambda p, x: stats.t.logpdf(x, p["df"], p["loc"], p["scale"]), params={**LOC_SCALE, "df": jm.positive(5.0)}
+    lambda p, x: stats.t.logpdf(x, p["df"], p["loc"], p["scale"]),
+    params={**LOC_SCALE, "df": jm.positive(5.0)},
 )
 GAMMA = jm.Model(
     lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=1 / p["rate"]),
     params={"shape": jm.positive(1.0), "rate": jm.positive(1.0)},
 )
 EXPONENTIAL = jm.Model(lambda p, x: jnp.log(p["rate"]) - p["rate"] * x, params={"rate": jm.positive(1.0)})
-LOGNORMAL = jm.Model(lambda p, x: stats.norm.logpdf(jnp.log(x), p["loc"], p["scale"]) - jnp.log(x), params=LOC_SCALE)
+LOGNORMAL = jm.Model(
+    lambda p, x: stats.norm.logpdf(jnp.log(x), p["loc"], p["scale"]) - jnp.log(x), params=LOC_SCALE
+)
 MIXTURE = jm.Model(
     lambda p, x: jax.nn.logsumexp(jnp.log(p["w"]) + stats.norm.logpdf(x, p["mu"], p["sd"])),
     params={"w": jm.simplex([0.5, 0.5]), "mu": np.array([-1.0, 1.0]), "sd": jm.positive([1.0, 1.0])},
@@ -35,7 +40,9 @@ MIXTURE = jm.Model(
 
 RESPONSES = {
     "logit": lambda y, eta: y * eta - jnp.logaddexp(0.0, eta),
-    "naive logit": lambda y, eta: y * jnp.log(jax.nn.sigmoid(eta)) + (1 - y) * jnp.log(1 - jax.nn.sigmoid(eta)),
+    "naive logit": lambda y, eta: (
+        y * jnp.log(jax.nn.sigmoid(eta)) + (1 - y) * jnp.log(1 - jax.nn.sigmoid(eta))
+    ),
     "probit": lambda y, eta: stats.norm.logcdf((2 * y - 1) * eta),
     "naive probit": lambda y, eta: stats.bernoulli.logpmf(y, stats.norm.cdf(eta)),
     "cloglog": lambda y, eta: jnp.where(y == 1, jnp.log(-jnp.expm1(-jnp.exp(eta))), -jnp.exp(eta)),
@@ -46,7 +53,9 @@ RESPONSES = {
 
 @functools.cache
 def glm(response, k):
-    return jm.Model(lambda p, r: RESPONSES[response](r["y"], r["X"] @ p["beta"]), params={"beta": np.zeros(k)})
+    return jm.Model(
+        lambda p, r: RESPONSES[response](r["y"], r["X"] @ p["beta"]), params={"beta": np.zeros(k)}
+    )
 
 
 @functools.cache

@@ -110,7 +110,9 @@ POISSON_LOGLIK = scipy.stats.poisson.logpmf(UNDERDISPERSED, 3).sum()
     ],
 )
 def test_limit_is_the_poisson_model(log_prob, extra, status, end):
-    model = jm.Model(lambda p, y: log_prob(y, p["mean"], p["extra"]), params={"mean": jm.positive(1.0), "extra": extra})
+    model = jm.Model(
+        lambda p, y: log_prob(y, p["mean"], p["extra"]), params={"mean": jm.positive(1.0), "extra": extra}
+    )
     for repeats in (1, 100):
         fit = verdict(model, UNDERDISPERSED, weights=np.full(60, repeats))
         assert (fit.status, blamed(fit), fit.params["extra"]) == (status, ["extra"], end)
@@ -120,7 +122,9 @@ def test_limit_is_the_poisson_model(log_prob, extra, status, end):
         assert np.isnan(fit.se["extra"])
 
 
-@pytest.mark.parametrize("x", [np.linspace(-1, 1, 101), np.linspace(1e4, 3e4, 101), np.sin(np.arange(101.0)) * 1e-5])
+@pytest.mark.parametrize(
+    "x", [np.linspace(-1, 1, 101), np.linspace(1e4, 3e4, 101), np.sin(np.arange(101.0)) * 1e-5]
+)
 def test_student_on_light_tails_tends_to_the_normal(x):
     fit = verdict(STUDENT, x)
     assert (fit.status, blamed(fit), fit.params["df"]) == (Status.DIVERGED, ["df"], np.inf)
@@ -135,14 +139,20 @@ def test_student_in_small_samples_never_gains_from_rounding():
     excess_kurtosis = scipy.stats.kurtosis(x, axis=1)
     normal = scipy.stats.norm.logpdf(x, x.mean(1, keepdims=True), x.std(1, keepdims=True)).sum(1)
     clear = np.abs(excess_kurtosis) > 0.01
-    assert_allclose(fits.status[clear], np.where(excess_kurtosis > 0, Status.CONVERGED, Status.DIVERGED)[clear])
+    assert_allclose(
+        fits.status[clear], np.where(excess_kurtosis > 0, Status.CONVERGED, Status.DIVERGED)[clear]
+    )
     assert np.isin(fits.status, [Status.CONVERGED, Status.DIVERGED]).all()
     assert_allclose(fits.loglik[excess_kurtosis < 0], normal[excess_kurtosis < 0], atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("declared", "mean", "end"),
-    [(jm.positive(1.0), -0.3, 0), (jm.interval(0.0, -1, 2), 2.4, 2), (jm.interval(1.0, -np.inf, 5e3), 6e3, 5e3)],
+    [
+        (jm.positive(1.0), -0.3, 0),
+        (jm.interval(0.0, -1, 2), 2.4, 2),
+        (jm.interval(1.0, -np.inf, 5e3), 6e3, 5e3),
+    ],
 )
 def test_mean_outside_its_range(declared, mean, end):
     x = np.linspace(-1, 1, 25) + mean
@@ -336,7 +346,9 @@ def test_collinear_columns(model, unit):
 def test_redundant_parameters(mean, declared, names):
     x = np.random.default_rng(14).normal(0.7, 0.5, 50)
     params = {"a": declared, "b": declared, "sd": jm.positive(1.0)}
-    fit = verdict(jm.Model(lambda p, x: stats.norm.logpdf(x, mean(p["a"], p["b"]), p["sd"]), params=params), x)
+    fit = verdict(
+        jm.Model(lambda p, x: stats.norm.logpdf(x, mean(p["a"], p["b"]), p["sd"]), params=params), x
+    )
     assert (fit.status, blamed(fit)) == (Status.NOT_IDENTIFIED, names)
     assert mean(fit.params["a"], fit.params["b"]) == pytest.approx(x.mean(), rel=1e-6)
     assert fit.se["sd"] == pytest.approx(x.std() / 10, rel=1e-5)

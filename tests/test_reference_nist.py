@@ -14,11 +14,15 @@ import jaxmle as jm
 FOLDER = Path(__file__).parents[2] / "shared" / "reference" / "nist"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the reference data are not beside the checkout")
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
-LINEAR, NONLINEAR = ([name for name in CASES if CASES[name]["kind"] == kind] for kind in ("linear", "nonlinear"))
+LINEAR, NONLINEAR = (
+    [name for name in CASES if CASES[name]["kind"] == kind] for kind in ("linear", "nonlinear")
+)
 
 
 def formula(text, xp, **values):
-    return eval(text, {name: getattr(xp, name) for name in ("exp", "log", "sin", "cos", "arctan", "pi")}, values)
+    return eval(
+        text, {name: getattr(xp, name) for name in ("exp", "log", "sin", "cos", "arctan", "pi")}, values
+    )
 
 
 def columns(name):
@@ -32,9 +36,13 @@ def likelihood(name):
 
     def log_prob(p, row):
         mean = formula(case["model"], jnp, b=p["b"] * row["units"], **row)
-        return stats.norm.logpdf(row["unit"] * formula(case["response"], jnp, **row), row["unit"] * mean, p["sd"])
+        return stats.norm.logpdf(
+            row["unit"] * formula(case["response"], jnp, **row), row["unit"] * mean, p["sd"]
+        )
 
-    return jm.Model(log_prob, params={"b": np.zeros(len(case["certified"]["params"])), "sd": jm.positive(1.0)})
+    return jm.Model(
+        log_prob, params={"b": np.zeros(len(case["certified"]["params"])), "sd": jm.positive(1.0)}
+    )
 
 
 def run(name, starts, units=1.0, unit=1.0):
@@ -53,7 +61,11 @@ def test_nonlinear_from_the_official_starts():
     missed = []
     for name in NONLINEAR:
         fits, solved = run(name, CASES[name]["starts"])
-        missed += [(name, fit.status.name) for fit, good in zip(fits, solved & fits.converged, strict=True) if not good]
+        missed += [
+            (name, fit.status.name)
+            for fit, good in zip(fits, solved & fits.converged, strict=True)
+            if not good
+        ]
     assert len(NONLINEAR) == 27
     assert len(missed) <= 1, missed
 
@@ -76,7 +88,9 @@ def digits(values, certified):
 @pytest.mark.parametrize("name", LINEAR)
 def test_linear_gaussian_is_within_a_digit_of_qr(name):
     data, certified = columns(name), CASES[name]["certified"]
-    H = np.column_stack([formula(CASES[name]["model"], np, b=b, **data) for b in np.eye(len(certified["params"]))])
+    H = np.column_stack(
+        [formula(CASES[name]["model"], np, b=b, **data) for b in np.eye(len(certified["params"]))]
+    )
     q, r = np.linalg.qr(H)
     fit = jm.fit(jm.families.linear_gaussian(H, np.eye(len(H))), data["y"])
     by_qr = digits(np.linalg.solve(r, q.T @ data["y"]), certified["params"])

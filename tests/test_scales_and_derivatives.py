@@ -10,7 +10,19 @@ import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.scipy import special, stats
-from likelihoods import CAUCHY, EXPONENTIAL, GAMMA, LOC_SCALE, LOGISTIC, LOGNORMAL, NORMAL, STUDENT, design, glm, verdict
+from likelihoods import (
+    CAUCHY,
+    EXPONENTIAL,
+    GAMMA,
+    LOC_SCALE,
+    LOGISTIC,
+    LOGNORMAL,
+    NORMAL,
+    STUDENT,
+    design,
+    glm,
+    verdict,
+)
 from numpy.testing import assert_allclose
 
 import jaxmle as jm
@@ -48,7 +60,9 @@ def test_year_and_amount(response, squared):
 
 @pytest.mark.parametrize(("response", "mean"), [("poisson", 1e5), ("poisson", 1e12), ("exponential", 1e-30)])
 def test_log_mean_far_from_zero(response, mean):
-    fit = converged(glm(response, 1), {"X": np.ones((50, 1)), "y": mean + np.tile([-1, 1], 25) * min(mean / 2, 1)})
+    fit = converged(
+        glm(response, 1), {"X": np.ones((50, 1)), "y": mean + np.tile([-1, 1], 25) * min(mean / 2, 1)}
+    )
     assert fit.params["beta"][0] == pytest.approx(np.log(mean), rel=1e-10)
 
 
@@ -168,7 +182,9 @@ def test_beta_at_equal_shapes(spread):
 
 def _gamma_terms(m, a, rate, x, censored):
     if m is jnp:
-        return jnp.where(censored, jnp.log(special.gammaincc(a, rate * x)), stats.gamma.logpdf(x, a, scale=1 / rate))
+        return jnp.where(
+            censored, jnp.log(special.gammaincc(a, rate * x)), stats.gamma.logpdf(x, a, scale=1 / rate)
+        )
     if censored:
         return m.log(m.gammainc(a, rate * x, regularized=True))
     return a * m.log(rate) + (a - 1) * m.log(x) - rate * x - m.loggamma(a)
@@ -184,13 +200,19 @@ def _beta_terms(m, a, b, x, censored):
 
 @pytest.mark.parametrize(
     ("terms", "truth"),
-    [(_gamma_terms, scipy.stats.gamma(2.5)), (_gamma_terms, scipy.stats.gamma(0.3)), (_beta_terms, scipy.stats.beta(2, 3))],
+    [
+        (_gamma_terms, scipy.stats.gamma(2.5)),
+        (_gamma_terms, scipy.stats.gamma(0.3)),
+        (_beta_terms, scipy.stats.beta(2, 3)),
+    ],
 )
 def test_censoring_through_incomplete_functions(terms, truth):
     x, limit = truth.rvs(30, random_state=6), truth.ppf(0.7)
     data = {"x": np.minimum(x, limit), "censored": x > limit}
     params = {"a": jm.positive(1.0), "b": jm.positive(1.0)}
-    fit = converged(jm.Model(lambda p, r: terms(jnp, p["a"], p["b"], r["x"], r["censored"]), params=params), data)
+    fit = converged(
+        jm.Model(lambda p, r: terms(jnp, p["a"], p["b"], r["x"], r["censored"]), params=params), data
+    )
 
     def exact(a, b):
         return sum(terms(mpmath, a, b, x, censored) for x, censored in zip(*data.values(), strict=True))
@@ -199,9 +221,13 @@ def test_censoring_through_incomplete_functions(terms, truth):
 
 
 def test_normal_tail_far_out():
-    model = jm.Model(lambda p, x: special.log_ndtr(x - p["mu"]) + special.log_ndtr(x + p["mu"]), params={"mu": 1.0})
+    model = jm.Model(
+        lambda p, x: special.log_ndtr(x - p["mu"]) + special.log_ndtr(x + p["mu"]), params={"mu": 1.0}
+    )
     for x in (-3.0, -50.0, -1e4):
-        exact = _errors_by_mpmath(lambda mu, x=x: mpmath.log(mpmath.ncdf(x - mu) * mpmath.ncdf(x + mu)), [0.0])
+        exact = _errors_by_mpmath(
+            lambda mu, x=x: mpmath.log(mpmath.ncdf(x - mu) * mpmath.ncdf(x + mu)), [0.0]
+        )
         assert_allclose(converged(model, np.array([x])).flat.se, exact, rtol=1e-6)
 
 
@@ -223,7 +249,9 @@ def _with_wrong_rule(factor):
 )
 def test_errors_are_right_though_autodiff_is_not(square):
     x = np.random.default_rng(7).normal(5, 2, 50)
-    model = jm.Model(lambda p, x: -square((x - p["loc"]) / p["scale"]) / 2 - jnp.log(p["scale"]), params=LOC_SCALE)
+    model = jm.Model(
+        lambda p, x: -square((x - p["loc"]) / p["scale"]) / 2 - jnp.log(p["scale"]), params=LOC_SCALE
+    )
     fit = converged(model, x)
     assert_allclose(fit.flat.params, [x.mean(), x.std()], rtol=1e-6)
     assert_allclose(fit.flat.se, x.std() / np.sqrt([50, 100]), rtol=1e-5)

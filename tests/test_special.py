@@ -26,6 +26,8 @@ def exact_trigamma(x):
 
 
 EXACT = {
+    "exp": mpmath.exp,
+    "logistic": mpmath.sigmoid,
     "log": mpmath.log,
     "log1p": mpmath.log1p,
     "pow": mpmath.power,
@@ -80,6 +82,8 @@ def assert_same(ours, theirs, rtol=1e-13):
 
 # Name, pieces of the domain, ulp allowed, and the size of result below which the error counts as absolute.
 ACCURACY = [
+    ("exp", [linear(-708.3, 709.78), linear(-2, 2), around(0, 0.3466), [-708.39, 709.782]], 3, 0),
+    ("logistic", [linear(-708, 800), linear(-40, 40), around(0)], 4, 0),
     ("log", [geometric(TINY, HUGE), linear(0.3, 3), around(1), [TINY, HUGE]], 2, 0),
     ("log1p", [geometric(1e-300, HUGE), -geometric(1e-20, 1), linear(-1, 2), geometric(1e-15, 1) - 1], 3, 0),
     ("asinh", [geometric(1e-300, HUGE), linear(-5, 5), -geometric(1e-9, 1e20)], 4, 0),

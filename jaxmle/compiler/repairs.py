@@ -1,4 +1,4 @@
-"""Rules, applied before differentiation, for derivatives that JAX lacks, gets wrong, or gets slowly."""
+"""Rules, applied before differentiation, for what JAX lacks, gets wrong, or gets slowly."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-from jaxmle.compiler.jaxprs import Rule, jax_function
+from jaxmle.compiler.jaxprs import Rule, bind, jax_function
 from jaxmle.numerics.incomplete import beta_tails, gamma_tails
 from jaxmle.numerics.normal import scaled_erfc
 
@@ -102,6 +102,21 @@ def _restated(eqn: core.JaxprEqn, *args: Array) -> Any:
     return function(*jnp.broadcast_arrays(*args))
 
 
+def _checked_index(eqn: core.JaxprEqn, operand: Array, *indices: Array) -> Any:
+    """Indexing that gives NaN out of range. JAX takes the nearest element, which merges categories silently."""
+    if not jnp.issubdtype(operand.dtype, jnp.floating):
+        return NotImplemented
+    if eqn.primitive.name == "gather":
+        promised = eqn.params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS
+        filled = {"mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": math.nan}
+        return bind(eqn, operand, *indices, **(filled if promised else {}))
+    (result,) = bind(eqn, operand, *indices)
+    for index, length, size in zip(indices, operand.shape, result.shape, strict=True):
+        if size == 1 and isinstance(index, jax.core.Tracer):
+            result = jnp.where((index >= 0) & (index < length), result, jnp.nan)
+    return result
+
+
 def _for_free_shapes(function: Callable[..., Array]) -> Rule:
     """Where the shapes are plain numbers, JAX's own derivative in the last argument is enough."""
 
@@ -119,6 +134,8 @@ def _for_free_shapes(function: Callable[..., Array]) -> Rule:
 REPAIRS: Mapping[str, Rule] = {
     "max": _one_sided,
     "min": _one_sided,
+    "gather": _checked_index,
+    "dynamic_slice": _checked_index,
     "custom_jvp_call": _restated,
     "igamma": _for_free_shapes(partial(_incomplete_gamma, 0)),
     "igammac": _for_free_shapes(partial(_incomplete_gamma, 1)),

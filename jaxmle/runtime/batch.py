@@ -93,6 +93,7 @@ class Batch:
         block = program.stage(columns, weights)
         start, fixed = (x[which] if x.ndim == 2 else x for x in (self.start, self.fixed))
         free = space.unconstrain(np.where(np.isnan(start), space.start, start), fixed)
+        free[~np.isfinite(free)] = 0  # a declared start that a fixed neighbour has put out of range
         if program.reading.start is not None:
             guess = program.starts(block, count)
             guess = space.unconstrain(

@@ -126,6 +126,8 @@ def why_infeasible(batch: Batch) -> str:
         trials = group.params(candidates_for_support(group))
     bad = np.array([~np.isfinite(batch.program.contributions(params, data.columns)) for params in trials])
     advice = "Check the data against the model's support, or give a start= at which they are possible."
+    if any(struct.dtype.kind == "i" for struct in reading.columns.values()):
+        advice += " An index must lie within its array, counting from 0."
     if bad.shape[1:] != (reading.n,):
         return f"The log-likelihood is not finite at the start, or at any other point tried. {advice}"
     failures = (bad.sum(0) + bad[0]) * (1 if data.weights is None else np.asarray(data.weights) > 0)
@@ -134,4 +136,4 @@ def why_infeasible(batch: Batch) -> str:
         ("" if name is None else f"{name}=") + np.array2string(np.asarray(column[row]), threshold=6)
         for name, column in zip(reading.columns, data.columns, strict=False)
     )
-    return f"No parameters were found at which row {row} ({values}) and the rest have a finite log-density. {advice}"
+    return f"No parameters were found that give row {row} ({values}) a finite log-density with the rest. {advice}"

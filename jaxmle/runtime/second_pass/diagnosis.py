@@ -54,7 +54,9 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
         leads += [axes.lowest] * bool(axes.gain > negligible)
         # A crawl along a bent valley looks like the tail of a ray, so runs go both with that stop and without.
         steps = _PATIENT_STEPS if small else 50
-        runs = np.ravel([group.solve(np.array(leads)[None], steps, stop_in_tail=stop) for stop in (True, False)])
+        runs = np.ravel(
+            [group.solve(np.array(leads)[None], steps, stop_in_tail=stop) for stop in (True, False)]
+        )
         each = group[np.zeros(len(runs), int)]
         clean = point["loss"] - runs["loss"] > negligible + 10 * noise_at(each, runs)
         better = runs[clean & np.isfinite(runs["loss"]) & ~strayed(each, runs["free"]).any(-1)]

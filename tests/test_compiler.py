@@ -1,0 +1,234 @@
+"""The compiled value, score and Hessian equal plain autodiff's, on any likelihood."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+from jax.scipy import special, stats
+from numpy.testing import assert_allclose
+
+import jaxmle as jm
+from jaxmle.compiler.likelihood import Dataset
+from jaxmle.compiler.machine import compile_for_device, one_kernel
+from jaxmle.compiler.objective import build_objective
+from jaxmle.runtime.reading import Column, read
+
+N = 37
+PARAMS = {"b": np.zeros(3), "s": jm.positive(1.0), "c": np.zeros(3)}
+POINT = np.array([0.3, -0.2, 0.5, 1.3, 0.4, 0.9, 1.7])
+
+
+def data_for(seed=0, scale=1.0):
+    g = np.random.default_rng(seed)
+    return {"X": g.normal(size=(N, 3)), "y": scale * g.gamma(2.0, size=N), "k": g.integers(0, 3, N)}
+
+
+def both_ways(function, data, whole=False, weights=None):
+    """Whether the graph took the likelihood, and its expansion beside that of JAX's own autodiff."""
+    model = jm.Model(**{"log_likelihood" if whole else "log_prob": function}, params=PARAMS)
+    reading = read(model, tuple(Column(name, x.shape, x.dtype.kind) for name, x in data.items()), {})
+    objective = build_objective(reading.likelihood, N, weights is not None, fast=True)
+    dataset = Dataset(tuple(data[name].astype(s.dtype) for name, s in reading.columns.items()), weights)
+    ours = compile_for_device(one_kernel(lambda x, d: objective.expand(x, objective.prepare(d))))(
+        POINT, dataset
+    )
+
+    def total(x, data):
+        terms = (function if whole else jax.vmap(function, (None, 0)))(model.space.unflatten(x), data)
+        return jnp.sum(terms if weights is None else weights * terms)
+
+    plain = jax.jit(lambda x, d: (total(x, d), jax.jacfwd(total)(x, d), jax.jacfwd(jax.jacfwd(total))(x, d)))
+    return objective.compiled, ours, plain(POINT, data)
+
+
+def assert_same(ours, plain):
+    for a, b in zip(ours, plain, strict=True):
+        assert np.isfinite(b).all()
+        assert_allclose(a, b, rtol=1e-9, atol=1e-11 * np.abs(b).max() + 1e-12)
+
+
+@jax.custom_jvp
+def cube(x):
+    return x**3
+
+
+cube.defjvp(lambda x, t: (cube(*x), 3 * x[0] ** 2 * t[0]))
+
+
+def _multivariate(p, r):
+    root = jnp.tril(jnp.outer(p["c"], p["c"])) + p["s"] * jnp.eye(3)
+    return stats.multivariate_normal.logpdf(r["X"], p["b"], root @ root.T)
+
+
+def _quadrature(p, r):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+    terms = stats.poisson.logpmf(r["k"], jnp.exp(r["X"] @ p["b"] + p["s"] * nodes))
+    return special.logsumexp(terms, b=weights / weights.sum())
+
+
+def _ordered_logit(p, r):
+    below = jnp.concatenate([jnp.zeros(1), jax.nn.sigmoid(p["c"][:2] - r["X"] @ p["b"]), jnp.ones(1)])
+    return jnp.log(below[r["k"] + 1] - below[r["k"]])
+
+
+BY_ROW = {
+    "dot": lambda p, r: stats.norm.logpdf(r["y"], jnp.dot(p["b"], r["X"]), p["s"]),
+    "sum of products": lambda p, r: stats.t.logpdf(r["y"], p["c"][2], (r["X"] * p["b"]).sum(), p["s"]),
+    "by hand": lambda p, r: stats.logistic.logpdf(r["y"], p["b"][0] + p["b"][1] * r["X"][1], p["s"]),
+    "two predictors": lambda p, r: stats.gamma.logpdf(r["y"], jnp.exp(r["X"] @ p["c"]), scale=jnp.exp(r["X"] @ p["b"])),
+    "softmax": lambda p, r: jax.nn.log_softmax(jnp.append(jnp.stack([p["b"], p["c"]]) @ r["X"], 0))[r["k"]],
+    "ordered logit": _ordered_logit,
+    "multivariate": _multivariate,
+    "quadrature": _quadrature,
+    "sufficient": lambda p, r: stats.gamma.logpdf(r["y"], p["s"], scale=p["c"][0]) + stats.poisson.logpmf(r["k"], p["s"]),
+    "negative factors": lambda p, r: jnp.log(p["b"][1] * -r["y"]) - p["s"] / r["y"],
+    "tobit": lambda p, r: jnp.where(r["k"] == 0, stats.norm.logcdf(-r["X"] @ p["b"] / p["s"]), -(r["y"] ** p["s"])),
+    "cond": lambda p, r: lax.switch(r["k"], [jnp.sin, cube, jax.nn.softplus], r["X"] @ p["b"]),
+    "short scan": lambda p, r: lax.scan(lambda h, x: (jnp.tanh(p["s"] * h + x), h), p["b"][0], r["X"])[1].sum(),
+    "rearranged": lambda p, r: (jnp.cumsum(p["c"][::-1]).at[1].set(p["s"]) * jnp.pad(r["X"][:2], (1, 0)) ** 2).prod() + jnp.tile(p["b"], 2)[4] * r["y"],
+    "jitted": jax.jit(lambda p, r: -jnp.abs(r["y"] - p["s"]) ** 1.5 + jnp.clip(r["X"] @ p["b"], -0.5, 0.5) ** 2),
+}  # fmt: skip
+
+
+def _kalman(p, d):
+    def step(carry, y):
+        mean, cov, total = carry
+        variance = cov[0, 0] + p["s"]
+        gain, move = cov[:, 0] / variance, jnp.array([[p["b"][0], 1.0], [p["b"][1], 0.0]])
+        total += stats.norm.logpdf(y, mean[0], jnp.sqrt(variance))
+        cov = move @ (cov - jnp.outer(gain, cov[0])) @ move.T + jnp.eye(2)
+        return (move @ (mean + gain * (y - mean[0])), cov, total), None
+
+    return lax.scan(step, (jnp.zeros(2), p["s"] * jnp.eye(2), 0.0), d["y"])[0][2]
+
+
+def _autoregression(p, d):
+    e = d["y"] - d["X"] @ p["b"]
+    first = stats.norm.logpdf(e[0], 0, p["s"] / jnp.sqrt(1 - p["c"][0] ** 2))
+    return jnp.concatenate([first[None], stats.norm.logpdf(e[1:], p["c"][0] * e[:-1], p["s"])])
+
+
+def _two_recurrences(p, d):
+    last, errors = lax.scan(lambda e, y: (y - p["b"][0] * e,) * 2, 0.0, d["y"], reverse=True)
+    _, variances = lax.scan(lambda h, e: (p["s"] + p["b"][2] * h + 0.1 * e**2, h), 1 + last**2, errors)
+    return stats.norm.logpdf(errors, 0, jnp.sqrt(variances))
+
+
+WHOLE = {
+    "regression": lambda p, d: stats.norm.logpdf(d["y"], d["X"] @ p["b"] + p["c"][d["k"]], p["s"]),
+    "concentrated": lambda p, d: -N / 2 * jnp.log((e := d["y"] - d["X"] @ p["b"]) @ e) - (p["c"] ** 2).sum(),
+    "nested sums": lambda p, d: d["X"] @ p["b"] - jnp.log(jnp.exp(d["X"] @ p["c"]).mean()) * d["y"] ** p["s"],
+    "trend": lambda p, d: -jnp.cosh(d["y"] - d["y"].mean() - p["b"][0] * jnp.arange(N) / N),
+    "autoregression": _autoregression,
+    "kalman": _kalman,
+    "two recurrences": _two_recurrences,
+}
+LEFT_TO_AUTODIFF = {
+    "cumulative sum": lambda p, d: d["X"] @ p["b"] - jnp.log(jnp.cumsum(jnp.exp(d["X"] @ p["b"]))),
+    "sort": lambda p, d: jnp.sort(d["y"] * p["s"] + d["X"] @ p["b"]) ** 2 * jnp.arange(N),
+    "reversed rows": lambda p, d: (d["X"] @ p["b"])[::-1] * jnp.sin(d["y"] * p["s"]),
+    "rolled rows": lambda p, d: jnp.roll(d["X"] @ p["b"], 1) * jnp.sin(d["y"] * p["s"]),
+    "pairs of rows": lambda p, d: jnp.exp(-p["s"] * (d["y"][:, None] - d["y"]) ** 2).sum(1),
+    "indexed rows": lambda p, d: (d["y"] * p["s"])[d["k"]] ** 2,
+    "while": lambda p, d: lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, jnp.sin(c[1] * p["s"])), (0, d["y"]))[1],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", BY_ROW)
+def test_usual_spellings_of_a_row(name):
+    compiled, ours, plain = both_ways(BY_ROW[name], data_for())
+    assert compiled
+    assert_same(ours, plain)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", [*WHOLE, *LEFT_TO_AUTODIFF])
+def test_whole_datasets(name):
+    compiled, ours, plain = both_ways((WHOLE | LEFT_TO_AUTODIFF)[name], data_for(), whole=True)
+    assert compiled == (name in WHOLE)
+    assert_same(ours, plain)
+
+
+@pytest.mark.parametrize(
+    ("function", "whole"), [(BY_ROW["sufficient"], False), (_two_recurrences, True), (_autoregression, True)]
+)
+def test_weights(function, whole):
+    assert_same(*both_ways(function, data_for(), whole, np.arange(N) % 3.0)[1:])
+
+
+def test_a_branch_not_taken_may_have_nan_derivatives():
+    def log_prob(p, r):
+        return jnp.where(r["X"][0] > 0, jnp.sqrt(r["X"][0] * p["s"]), p["b"][0] ** 2)
+
+    assert_same(*both_ways(log_prob, data_for())[1:])
+
+
+def test_a_sum_of_squares_is_never_expanded():
+    x = 1e9 + np.tile([-1.0, 1.0], 95)
+    fit = jm.fit(jm.Model(lambda p, x: -((x - p["mean"]) ** 2), params={"mean": 1e9 + 5}), x)
+    assert fit.loglik == pytest.approx(-190, abs=1e-9)
+
+
+def test_sufficient_statistics_leave_no_rows_in_a_step():
+    model = jm.Model(BY_ROW["sufficient"], params=PARAMS)
+    reading = read(model, (Column("y", (N,), "f"), Column("k", (N,), "f")), {})
+    prepared = jax.eval_shape(
+        build_objective(reading.likelihood, N, False, True).prepare, Dataset((np.ones(N),) * 2)
+    )
+    assert {value.shape for value in prepared} == {()}
+
+
+LEAVES = [
+    lambda p, r: r["X"] @ p["b"],
+    lambda p, r: p["c"][r["k"]],
+    lambda p, r: p["s"],
+    lambda p, r: r["y"] / p["s"],
+    lambda p, r: jnp.log(r["y"] * p["c"][1]),
+    lambda p, r: r["X"][2],
+    lambda p, r: p["b"][1] * p["c"][2],
+]
+UNARY = [
+    jnp.negative, jnp.sin, jnp.arctan, jnp.square, jnp.abs, jnp.arcsinh, jax.nn.sigmoid, jax.nn.softplus, cube,
+    special.erf, lambda x: special.log_ndtr(jnp.tanh(x) * 5), lambda x: jnp.exp(-x * x), lambda x: jnp.log1p(x * x),
+    lambda x: special.gammaln(0.5 + jnp.abs(x)), lambda x: special.digamma(1 + jnp.sin(x) ** 2),
+    lambda x: jnp.sqrt(1 + x * x), lambda x: jnp.expm1(jnp.tanh(x)),
+]  # fmt: skip
+BINARY = [
+    jnp.add, jnp.subtract, jnp.multiply, lambda a, b: a / (1 + b * b), lambda a, b: jnp.maximum(a, b + 0.01),
+    lambda a, b: jnp.logaddexp(jnp.arcsinh(a), jnp.arcsinh(b)), lambda a, b: jnp.where(a > 0.1, b, a * b),
+    lambda a, b: (1 + a * a) ** jnp.tanh(b), lambda a, b: special.xlogy(a, 1 + b * b),
+    lambda a, b: lax.scan(lambda h, x: (jnp.tanh(h * x + a), None), a, jnp.stack([b, a]))[0],
+]  # fmt: skip
+
+
+def random_density(g, depth):
+    if depth == 0:
+        return g.choice(LEAVES)
+    left, right = random_density(g, depth - 1), random_density(g, g.integers(depth))
+    unary, binary = g.choice(UNARY), g.choice(BINARY)
+    if g.random() < 0.35:
+        return lambda p, r: unary(left(p, r))
+    return lambda p, r: binary(left(p, r), right(p, r))
+
+
+@settings(max_examples=16, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32), st.sampled_from([1.0, 1e-12, 1e4]), st.booleans())
+def test_random_densities(seed, scale, recurrent):
+    inner = random_density(np.random.default_rng(seed), 3)
+
+    def log_prob(p, r):
+        return inner(p, r) + r["y"] * p["s"] / scale
+
+    def through_time(p, d):
+        return lax.scan(
+            lambda h, r: (jnp.tanh(p["b"][0] * h + log_prob(p, r)), h * log_prob(p, r)), p["s"], d
+        )[1]
+
+    compiled, ours, plain = both_ways(
+        through_time if recurrent else log_prob, data_for(seed, scale), recurrent
+    )
+    assert compiled
+    assert_same(ours, plain)
