@@ -235,6 +235,32 @@ def test_pseudo_true_at_the_edge_of_a_support():
     found = jm.pseudo_true(UNIFORM, q)
     assert found.params["top"] == pytest.approx(3, 1e-6)
     assert np.isnan(found.cov).all()
+    drawn = jm.pseudo_true(UNIFORM, without_density(q), draws=2**16)
+    assert 0 < 3 - drawn.params["top"] < 3 * drawn.error["top"] < 0.01
+
+
+def test_an_infinite_variance_withholds_only_the_errors_that_need_it():
+    found = jm.pseudo_true(NORMAL, jm.families.student_t().at({"loc": 1, "scale": 1, "df": 3}))
+    np.testing.assert_allclose(found.flat, [1, np.sqrt(3)], 1e-7)
+    np.testing.assert_allclose(np.diag(found.cov), [3, np.nan], 1e-7)
+
+
+def test_pseudo_true_of_dependent_data_and_of_a_simplex():
+    model = jm.Model(
+        log_likelihood=lambda p, x: stats.norm.logpdf(x[1:], p["phi"] * x[:-1]), params={"phi": 0.0}
+    )
+    q = jm.Distribution(
+        lambda key, n: jnp.convolve(jm.random.normal(key, (n + 1,)), jnp.array([1, 0.5]), "valid")
+    )
+    found = jm.pseudo_true(model, q, n=200)
+    assert abs(found.params["phi"] - 0.4) < 4 * found.error["phi"] < 0.01  # the first autocorrelation
+    dice = jm.Model(
+        lambda p, face: jnp.log(p["p"][face]),
+        params={"p": jm.simplex([0.3, 0.3, 0.4])},
+        sample=lambda key, p, n: jax.random.categorical(key, jnp.log(p["p"]), shape=(n,)),
+    )
+    p = np.array([0.2, 0.3, 0.5])
+    np.testing.assert_allclose(jm.pseudo_true(dice, dice.at({"p": p})).cov, np.diag(p) - np.outer(p, p), 1e-8)
 
 
 def test_pseudo_true_inside_the_family_on_a_design_and_with_a_fixed_value():
@@ -258,7 +284,13 @@ def test_pseudo_true_without_a_closed_form():
 
 @pytest.mark.parametrize(
     ("model", "q"),
-    [(NORMAL, CAUCHY), (NORMAL, without_density(CAUCHY)), (UNIFORM, LOGNORMAL), (GAMMA, CAUCHY)],
+    [
+        (NORMAL, CAUCHY),
+        (NORMAL, without_density(CAUCHY)),
+        (UNIFORM, LOGNORMAL),
+        (GAMMA, CAUCHY),
+        (UNIFORM, without_density(LOGNORMAL)),
+    ],
 )
 def test_no_pseudo_true_is_invented(model, q):
     with pytest.warns(jm.FitWarning, match="No θ"):

@@ -255,7 +255,8 @@ class Study:
         return file
 
     def __repr__(self) -> str:
-        return "\n\n".join(table.text() for table in wording.overview(self, stacked=True))
+        tables = wording.overview(self, stacked=True)
+        return "\n\n".join(part.text() for table in tables for part in table.within_width(table.labels + 1))
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in wording.overview(self, stacked=False))

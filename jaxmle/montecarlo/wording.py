@@ -53,7 +53,10 @@ def table_of(
             lines += [[*shown, *(f"{value} " for value in values)], [*[""] * len(shown), *errors]]
         else:
             lines.append([*shown, *entries])
-    header = [*labels, *(name.replace("_", " ") + " " * stacked for name in names)]
+    header = [
+        *labels,
+        *(name.replace("empirical", "emp.").replace("_", " ") + " " * stacked for name in names),
+    ]
     return Table(title, header, lines, notes, len(labels) - ("n" in labels))
 
 
@@ -90,15 +93,15 @@ def _generator(cell: Cell) -> list[str]:
 
 def _section(title: str, cells: Sequence[Cell], stacked: bool) -> Table:
     rows = [cell.labels | {"parameter": name} | row for cell in cells for name, row in cell.summary.items()]
-    complete = all(row["used"] == row["reps"] and row["intervals"] in (0, row["reps"]) for row in rows)
+    lacking = [key for key in ("used", "intervals") if any(row[key] < row["reps"] for row in rows)]
     counts = [counts_in_words(cell.results["status"]) for cell in cells]
     notes = [f"n = {cell.n:,}: {words}" for cell, words in zip(cells, counts, strict=True)]
     if len(cells) > 1 and len(set(counts)) == 1:
         notes = [f"At each n: {counts[0]}"]
     notes += [_method(cells[-1]), *(_generator(cells[-1]) if cells[0].estimator == MAIN else [])]
-    if not complete:
-        notes.append("Bias, empirical se and rmse rest on the estimates used; coverage on the intervals.")
-    return table_of(title, rows, [*_MEASURES, *(() if complete else ("used", "intervals"))], notes, stacked)
+    if lacking:
+        notes.append("Bias, emp. se and rmse rest on the estimates used; coverage on the intervals.")
+    return table_of(title, rows, [*_MEASURES, *lacking], notes, stacked)
 
 
 def overview(study: Study, stacked: bool) -> list[Table]:

@@ -66,8 +66,8 @@ def by_size(axes: Axes, sizes: Iterable[int]) -> None:
 def logarithmic(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
-    axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps))
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 10 * low else (1, 1.5, 2, 3, 5, 7)
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=steps) if high > 3 * low else ticker.AutoLocator())
     axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.3g}"))
     axes.yaxis.set_minor_formatter(ticker.NullFormatter())
 
@@ -114,6 +114,7 @@ def coverage_panel(name: str, series: Series, level: float, reps: int) -> Panel:
             margin = 1.96 * math.sqrt(level * (1 - level) / reps)
             axes.axhspan(level - margin, level + margin, color="0.9", zorder=0)
             legend[f"nominal {100 * level:g}%"] = axes.axhline(level, **THEORY)
+            axes.margins(y=0.25)
         label(axes, name, "n", "coverage", legend)
 
     return panel

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_NOTE_WIDTH = 100
+WIDTH = 100
 MOST_ROWS = 120
 
 
@@ -18,7 +18,7 @@ def number(value: float, digits: int = 6) -> str:
 
 def with_error(value: float, error: float) -> str:
     """`value (error)`, to the two digits that the error leaves meaningful."""
-    if not (math.isfinite(value) and math.isfinite(error) and error > 0):
+    if not (math.isfinite(value) and math.isfinite(error) and error > 1e-12 * abs(value)):
         return number(value, 4)
     error = float(f"{error:.1e}")  # so that 0.0996 is 0.10, not 0.100
     decimals = 1 - math.floor(math.log10(error))
@@ -51,15 +51,29 @@ class Table(NamedTuple):
             for row in rows
         ]
         lines.insert(1, "-" * (sum(widths) + 2 * len(widths) - 2))
-        notes = [textwrap.fill(note, _NOTE_WIDTH) for note in self.notes]
-        parts = ([textwrap.fill(self.title, _NOTE_WIDTH)], lines if self.rows else [], notes)
+        notes = [textwrap.fill(note, WIDTH) for note in self.notes]
+        parts = (textwrap.wrap(self.title, WIDTH), lines if self.rows else [], notes)
         return "\n\n".join("\n".join(part) for part in parts if part)
+
+    def within_width(self, keys: int) -> list[Table]:
+        """Split between columns so that the text fits a terminal. The first `keys` columns are repeated."""
+        widths = [2 + max(map(len, column)) for column in zip(self.header, *self._shown(), strict=True)]
+        if sum(widths) - 2 <= WIDTH or len(widths) < keys + 2:
+            return [self]
+        middle = (keys + len(widths)) // 2
+
+        def part(own: slice, **changes: Any) -> list[Table]:
+            header, *rows = ([*row[:keys], *row[own]] for row in (self.header, *self.rows))
+            return self._replace(header=header, rows=rows, **changes).within_width(keys)
+
+        return [*part(slice(keys, middle), notes=()), *part(slice(middle, None), title="")]
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
+            sides = ("left" if i < self.labels else "right" for i in range(len(row)))
             cells = (
-                f'<{tag} style="text-align:{"left" if i < self.labels else "right"}">{html.escape(cell)}</{tag}>'
-                for i, cell in enumerate(row)
+                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+                for side, cell in zip(sides, row, strict=True)
             )
             return f"<tr>{''.join(cells)}</tr>"
 

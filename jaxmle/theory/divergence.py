@@ -109,6 +109,7 @@ def mean_log_ratio(
             "every constant, and in a regression condition both on the covariates."
         )
     message = "" if math.isfinite(value) else OUTSIDE_SUPPORT if outside > 1e-200 else DIVERGES
+    error += 1e-15  # the log-densities' own rounding, which stays when they cancel
     return Quantity(value, error, found.method, message).times(1 / n if whole and n else 1)
 
 

@@ -27,7 +27,7 @@ from jaxmle.runtime.simulation import Simulator
 from jaxmle.solver.status import Status
 from jaxmle.theory.divergence import Quantity, kl
 from jaxmle.theory.population import Population, directions, inverse_along
-from jaxmle.theory.rule_fits import fit_to_rule, spread_of_parts
+from jaxmle.theory.rule_fits import error_from_parts, fit_to_rule, keeps_moving
 
 _PILOT = 4096
 _REFINING_STREAM = 2**61
@@ -104,6 +104,16 @@ def _curvature(
     return (curvature + curvature.T) / 2
 
 
+def _sandwich(inverse: np.ndarray, outer: np.ndarray, moving: np.ndarray) -> np.ndarray:
+    """NaN for the parameters that depend on a score with no finite variance."""
+    cov = inverse @ np.where(np.isfinite(outer), outer, 0) @ inverse.T
+    scale = np.sqrt(np.diag(inverse[moving]))
+    linked = np.abs(inverse[moving]) > 1e-7 * np.outer(scale, scale)
+    lost = np.flatnonzero(moving)[(linked & ~np.isfinite(np.diag(outer))).any(1)]
+    cov[lost] = cov[:, lost] = np.nan
+    return cov
+
+
 def _mean_score(population: Population, flat: np.ndarray, rows: int, seed: int) -> np.ndarray:
     """Over about this many fresh rows, which are drawn and dropped block by block."""
     n = population.n if population.n and (population.whole or population.design) else _PILOT
@@ -134,7 +144,7 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
         return PseudoTrue(model, unknown[0], unknown[0], unknown, status, method, why)
 
     pilot = drawn_rule(population.q, _PILOT, seed, population.design, population.n, population.whole)
-    fit = fit_to_rule(model, pilot, 0, options)[0]
+    fit = fit_to_rule(model, pilot, 0, options)
     if fit.status == Status.INVALID:
         return none(fit.status, pilot.method, f"{_NO_MINIMUM}no θ gives a density to all that q draws.")
     if np.isnan(fit.flat.params).any():
@@ -144,7 +154,7 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
     exact = rule.method != "Monte Carlo"
     if fit.status in (Status.CONVERGED, Status.NONSMOOTH):
         options = options | {"start": fit.params, "starts": None}
-    fit = fit_to_rule(model, rule, NEGLIGIBLE, options)[0]
+    fit = fit_to_rule(model, rule, NEGLIGIBLE, options)
     flat = np.array(fit.flat.params)
     if np.isnan(flat).any():
         return none(fit.status, rule.method, f"No θ* was found. {fit.message}")
@@ -154,9 +164,9 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
         return result
 
     (outside, score), (_, score_error), _ = population.expect(at, flat, **how)
-    if outside > 1e-200 and fit.status == Status.NONSMOOTH:
+    if exact and outside > 1e-200 and fit.status == Status.NONSMOOTH:
         # An edge of the support rests on the last of the rule's rows, however light.
-        edge = fit_to_rule(model, rule, 0, options)[0].flat.params
+        edge = fit_to_rule(model, rule, 0, options).flat.params
         if not np.allclose(edge, flat, 1e-3, 1e-3 * np.abs(flat).max()):
             return none(Status.DIVERGED, rule.method, f"{_NO_MINIMUM}every p_θ misses some of q's support.")
         flat = edge
@@ -168,13 +178,18 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
     at_bound = fit.flat.culprits & (fit.status == Status.BOUNDARY)
     basis = directions(model.space, np.where(at_bound, flat, fixed))
     kinked = fit.status == Status.NONSMOOTH
-    regular = fit.status != Status.NOT_IDENTIFIED and population.has_room_for_information
+    regular = population.has_room_for_information
     if regular and kinked:
         # At the edge of a support the score has no mean of 0, and θ̂ no normal limit.
         outer = population.expect(population.log_density.informations, flat, **how).value[0]
         regular = (np.abs(score @ basis) <= 0.1 * np.sqrt(np.diag(basis.T @ outer @ basis))).all()
+    if fit.status == Status.NOT_IDENTIFIED:
+        return result
     if not regular:
-        return dataclasses.replace(result, flat=flat, flat_error=spread_of_parts(model, rule, flat, options))
+        if kinked and keeps_moving(model, rule, options):
+            why = "No θ* was found: the edge of the support keeps moving out as q gives more draws."
+            return none(Status.DIVERGED, rule.method, why)
+        return dataclasses.replace(result, flat=flat, flat_error=error_from_parts(model, rule, flat, options))
 
     moving = basis.any(1)
     for _ in range(4):
@@ -188,8 +203,7 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
         # The rule was adapted to an earlier θ, so Newton's method goes on with rules adapted to this one.
         flat = flat + step
         (_, score), (_, score_error), _ = population.expect(at, flat, **how)
-    with np.errstate(invalid="ignore"):
-        cov = inverse @ outer[np.ix_(moving, moving)] @ inverse.T * population.rows_each
+    cov = _sandwich(inverse, outer[np.ix_(moving, moving)], moving) * population.rows_each
     if exact:
         error += np.abs(step)
     elif np.isfinite(cov).all():
@@ -201,7 +215,7 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
     cov[at_bound] = cov[:, at_bound] = np.nan
     message = "" if kinked else message
     if np.isinf(outer).any():
-        message = "The score has no finite variance under q, so θ̂ has no normal limit."
+        message = "A score has no finite variance under q, so not all of θ̂ has a normal limit."
     return PseudoTrue(model, flat, error, cov, fit.status, rule.method, message)
 
 

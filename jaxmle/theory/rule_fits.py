@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmle.inference.expectation_rules import Rule
+from jaxmle.inference.expectation_rules import Columns, Rule
 from jaxmle.inference.fitting import fit_batch
 from jaxmle.inference.result import Fit
 from jaxmle.model.model import Model
@@ -31,29 +31,46 @@ def _pooled(model: Model) -> Model:
     )
 
 
-def fit_to_rule(model: Model, rule: Rule, least: float, options: Mapping[str, Any], parts: int = 1) -> Fit:
-    """The fits to the rule's rows; with `parts`, to that many separate shares of them."""
+def _as_rows(model: Model, rule: Rule, least: float) -> tuple[Model, Columns, np.ndarray]:
     if rule.whole:
-        model = remembered(model, _pooled, lambda: _pooled(model))
-        columns = rule.columns | {
-            name: np.broadcast_to(x, (len(rule.weights), *x.shape)) for name, x in rule.design.items()
-        }
-        weights = rule.weights[:, 0]
-    else:
-        rule = rule.flattened(least)
-        columns, weights = {name: x[:, 0] for name, x in rule.columns.items()}, rule.weights[:, 0]
+        design = {name: np.broadcast_to(x, (len(rule.weights), *x.shape)) for name, x in rule.design.items()}
+        return remembered(model, _pooled, lambda: _pooled(model)), rule.columns | design, rule.weights[:, 0]
+    rule = rule.flattened(least)
+    return model, {name: x[:, 0] for name, x in rule.columns.items()}, rule.weights[:, 0]
+
+
+def fit_to_rule(model: Model, rule: Rule, least: float, options: Mapping[str, Any]) -> Fit:
+    """The fit to the rows whose weight is above `least`."""
+    model, columns, weights = _as_rows(model, rule, least)
     # Few lengths, so few compiles. The padding has weight 0.
     count = len(weights)
     length = count if rule.whole else max(_SHORTEST, 2 ** math.ceil(math.log2(count)))
-    rows = np.r_[np.arange(count), np.full(length - count, weights.argmax())]
-    share = np.where(np.arange(length) < count, np.arange(length) * parts // count, -1)
-    weights = weights[rows] * (share == np.arange(parts)[:, None]) * (_TOTAL_WEIGHT * parts / weights.sum())
-    data = {name: np.broadcast_to(x[rows], (parts, length, *x.shape[1:])) for name, x in columns.items()}
-    return fit_batch(model, as_drawn(data), weights=weights, **options)
+    rows = np.minimum(np.arange(length), count - 1)
+    weights = np.pad(weights, (0, length - count)) * (_TOTAL_WEIGHT / weights.sum())
+    data = as_drawn({name: x[rows][None] for name, x in columns.items()})
+    return fit_batch(model, data, weights=weights, **options)[0]
 
 
-def spread_of_parts(model: Model, rule: Rule, flat: np.ndarray, options: Mapping[str, Any]) -> np.ndarray:
+def _fits_to_parts(
+    model: Model, rule: Rule, parts: int, length: int, options: Mapping[str, Any]
+) -> np.ndarray:
+    model, columns, weights = _as_rows(model, rule, 0)
+    rows = np.random.default_rng(0).permutation(len(weights))[: parts * length].reshape(parts, length)
+    return fit_batch(model, as_drawn({name: x[rows] for name, x in columns.items()}), **options).flat.params
+
+
+def error_from_parts(model: Model, rule: Rule, flat: np.ndarray, options: Mapping[str, Any]) -> np.ndarray:
     """An error for θ* that assumes no rate: how far the fits to parts of the draws lie from it."""
     if rule.method != "Monte Carlo":
         return 1e-6 * np.abs(flat)
-    return np.sqrt(((fit_to_rule(model, rule, 0, options, parts=8).flat.params - flat) ** 2).mean(0) / 8)
+    return np.sqrt(((_fits_to_parts(model, rule, 8, rule.weights.size // 8, options) - flat) ** 2).mean(0))
+
+
+def keeps_moving(model: Model, rule: Rule, options: Mapping[str, Any]) -> bool:
+    """Whether an edge fitted to 64, 512 and 4,096 draws moves on as if the support had no end."""
+    if rule.method != "Monte Carlo" or rule.weights.size < 2**16:
+        return False
+    fits = [_fits_to_parts(model, rule, parts, 8**k, options) for parts, k in ((128, 2), (64, 3), (16, 4))]
+    first, second = np.abs(np.diff([each.mean(0) for each in fits], axis=0))
+    # A regular parameter beside the edge moves only by its noise.
+    return bool(((second > 0.6 * first) & (second > fits[1].std(0))).any())
