@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import jaxmle as jm
+
 matplotlib.use("agg")
 
 
@@ -66,6 +68,18 @@ def test_only_the_sandwich_covers_under_a_wrong_family(walk):
     assert_within_error(rows, "bias", 0)
     assert_within_error(rows.loc["mle"], "coverage", 0.95)
     assert_within_error(rows.loc["observed"], "coverage", 2 * stats.norm.cdf(1.96 / np.sqrt(np.e - 1)) - 1)
+
+
+def test_parameters_that_multiply_break_uniform_convergence(walk):
+    found = jm.check_consistency(
+        walk.pairs,
+        lambda n: {"means": np.zeros(n // 2), "variance": 1},
+        shared=lambda n: {"pair": np.arange(n) // 2},
+        box={"means": (-3, 3), "variance": (0.2, 2)},
+        n=[10, 40],
+        reps=10,
+    )
+    assert found.uniform_convergence.verdict == "violated"
 
 
 def test_the_failures_show(walk):

@@ -153,7 +153,8 @@ def grid_rule(log_prob: Partial, pilot: Rule) -> tuple[Rule, np.ndarray]:
 def _counts(drawn: np.ndarray, log_density: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray, str]:
     low, high = drawn.min(0).astype(float), drawn.max(0).astype(float)
     most = min(_MOST_GRID_ROWS // drawn.shape[1], 2**18)
-    length = 2 if drawn.dtype.kind == "b" else min(int(8 * (high - low).max()) + 256, most)
+    spare = 256 if drawn.shape[1] == 1 else 24
+    length = 2 if drawn.dtype.kind == "b" else min(int(8 * (high - low).max()) + spare, most)
     while True:
         first = np.floor((low + high - length) / 2)
         values = (np.maximum(first, 0) if low.min() >= 0 else first) + np.arange(length)[:, None]

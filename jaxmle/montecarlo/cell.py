@@ -130,6 +130,9 @@ class Cell:
     def distances(self, parameters: Sequence[str] | None) -> np.ndarray | None:
         """‖θ̂ − θ*‖, NaN without an estimate; empty without a target; None if these are not estimated."""
         own = self.theory.population.model.names
+        if not parameters and self.fixed is None:
+            # A distance over only some parameters would not compare with the other estimators'.
+            parameters = [name for name, free in zip(own, np.isnan(self.theory.fixed), strict=True) if free]
         if parameters and not all(any(is_among(name, [x]) for name in self.names) for x in parameters):
             return None
         chosen = [

@@ -95,31 +95,36 @@ class Box(NamedTuple):
         valid = np.isfinite(flats).all(1)
         return np.where(valid, function(np.where(valid[:, None], flats, self.centre)), otherwise)
 
-    def climb(self, function: Function, unit: np.ndarray, value: float, rng: np.random.Generator) -> float:
-        """The highest value that a random search with shrinking steps finds from this point."""
-        for step in 0.2 * 0.4 ** np.arange(5):
-            trials = np.clip(unit + step * rng.normal(size=(16, unit.size)), 0, 1)
-            values = self.valued(function, trials, -np.inf)
-            if values.max() > value:
-                unit, value = trials[values.argmax()], values.max()
-        return value
+    def _with_slope(self, function: Function, start: np.ndarray) -> Callable[[np.ndarray], Any]:
+        """For SciPy's minimisers: of size 1 at the start, with all its differences taken in one call."""
+        steps, scale = 1e-6 * np.eye(start.size), abs(self.valued(function, start[None], 1)[0]) or 1.0
+
+        def value_and_slope(unit: np.ndarray) -> tuple[float, np.ndarray]:
+            ahead, behind = np.clip(unit + steps, 0, 1), np.clip(unit - steps, 0, 1)
+            values = self.valued(function, np.r_[unit[None], ahead, behind], np.inf) / scale
+            values = np.clip(np.nan_to_num(values), -1e6, 1e6)
+            return values[0], np.subtract(*np.split(values[1:], 2)) / np.diag(ahead - behind)
+
+        return value_and_slope
+
+    def climb(self, function: Function, unit: np.ndarray) -> float:
+        """A local maximum's value. Following slopes reaches what no set of points can in many dimensions."""
+        from scipy.optimize import minimize
+
+        objective = self._with_slope(lambda flats: -function(flats), unit)
+        how = {"method": "L-BFGS-B", "bounds": [(0, 1)] * unit.size, "options": {"maxfun": 25, "ftol": 1e-4}}
+        ends = np.array([unit, minimize(objective, unit, jac=True, **how).x])
+        return float(self.valued(function, ends, -np.inf).max())
 
     def descend_outside(self, function: Function, unit: np.ndarray, eps: float) -> np.ndarray:
         """A local minimum among the points at least eps from the centre."""
         from scipy.optimize import minimize
 
-        steps, scale = 1e-6 * np.eye(unit.size), abs(self.valued(function, unit[None], 1)[0]) or 1.0
-
-        def value_and_slope(unit: np.ndarray) -> tuple[float, np.ndarray]:
-            ahead, behind = np.clip(unit + steps, 0, 1), np.clip(unit - steps, 0, 1)
-            values = np.minimum(self.valued(function, np.r_[unit[None], ahead, behind], np.inf) / scale, 1e6)
-            return values[0], np.subtract(*np.split(values[1:], 2)) / np.diag(ahead - behind)
-
         def clearance(unit: np.ndarray) -> float:
             return float(np.nan_to_num(self.distance(unit[None])[0] / eps - 1 - 1e-9))
 
         return minimize(
-            value_and_slope,
+            self._with_slope(function, unit),
             unit,
             jac=True,
             method="SLSQP",

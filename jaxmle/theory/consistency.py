@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmle.inference.fitting import fit_batch
 from jaxmle.report.tables import ShownAsTable, Table, number, with_error
-from jaxmle.runtime.simulation import Simulator, as_drawn, whole_number
+from jaxmle.runtime.simulation import Simulator, whole_number
 from jaxmle.theory.box import Box
 from jaxmle.theory.population import Population, log_log_slope, read_eps, read_sizes
 from jaxmle.theory.ratio import Limit, MeanRatio
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 SUPPORTED, VIOLATED, INCONCLUSIVE = "supported", "violated", "inconclusive"
 _SIZES = (100, 400, 1600, 6400)
-_SEARCHED_DIMENSIONS = 6  # beyond this, points cannot fill the box
 _NO_GAP = 1e-9  # as a share of a typical L in the box
 
 
@@ -104,12 +102,8 @@ class _Landscape:
 
 
 def _suprema(landscape: _Landscape, population: Population, n: int, reps: int, seed: int) -> np.ndarray:
-    box, design = landscape.box, population.design or None
-    columns, rng = Simulator(population.q, n, reps, seed, design).draw_all(), np.random.default_rng(seed)
-    estimates = None
-    if box.widths.size > _SEARCHED_DIMENSIONS:
-        # The estimate seeks out the places where L_n is far below L.
-        estimates = np.nan_to_num(fit_batch(population.model, as_drawn(columns), shared=design).flat.params)
+    box, units = landscape.box, landscape.units
+    columns = Simulator(population.q, n, reps, seed, population.design or None).draw_all()
     suprema = np.empty(reps)
     for rep in range(reps):
         sample = MeanRatio.on_dataset(population, box.centre, {name: x[rep] for name, x in columns.items()})
@@ -117,11 +111,8 @@ def _suprema(landscape: _Landscape, population: Population, n: int, reps: int, s
         def distance(flats: np.ndarray, sample: MeanRatio = sample) -> np.ndarray:
             return np.abs(sample(flats) - landscape.quick(flats))
 
-        units, distances = landscape.units, np.abs(sample(box.params(landscape.units)) - landscape.values)
-        if estimates is not None:
-            own = box.units(estimates[rep])[None]
-            units, distances = np.r_[units, own], np.r_[distances, box.valued(distance, own, 0)]
-        suprema[rep] = box.climb(distance, units[distances.argmax()], distances.max(), rng)
+        best = np.abs(sample(box.params(units)) - landscape.values).argmax()
+        suprema[rep] = box.climb(distance, units[best])
     return suprema
 
 
@@ -153,7 +144,7 @@ def _uniform_convergence(
         verdict, message = SUPPORTED, "L_n equals L: the log-ratio does not depend on the data."
     elif slope + 2 * error < -0.15:
         verdict, message = SUPPORTED, f"{trend}; a regular model has −0.5."
-    elif slope - 2 * error > -0.15 and slope + 2 * error > -0.05:
+    elif slope - 2 * error > -0.25 and slope + 2 * error > -0.05:
         verdict, message = VIOLATED, f"{trend}, so it is not dying away."
     else:
         verdict, message = INCONCLUSIVE, f"{trend}. Try more replications, or larger n."

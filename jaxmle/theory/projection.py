@@ -152,7 +152,7 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
     near = np.where(np.isfinite(fit.flat.params), fit.flat.params, model.space.start)
     rule = population.expect(at, near, **how).rule
     exact = rule.method != "Monte Carlo"
-    if fit.status in (Status.CONVERGED, Status.NONSMOOTH):
+    if fit.converged:
         options = options | {"start": fit.params, "starts": None}
     fit = fit_to_rule(model, rule, NEGLIGIBLE, options)
     flat = np.array(fit.flat.params)
