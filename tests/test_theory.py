@@ -200,6 +200,20 @@ def test_fisher_information_of_other_kinds_of_model():
     np.testing.assert_allclose(found, X.T @ X / 120, 1e-12)
 
 
+@pytest.mark.parametrize("beta", [[0.01, 0.05], [2.0, -9.0]])
+def test_a_binary_formula_is_summed_over_0_and_1_only(beta):
+    logit = jm.Model(
+        lambda p, row: row["y"] * (row["X"] @ p["beta"]) - jnp.logaddexp(0, row["X"] @ p["beta"]),
+        params={"beta": np.zeros(2)},
+        sample=lambda key, p, n, shared: {
+            "y": 1.0 * (jax.random.logistic(key, (n,)) < shared["X"] @ p["beta"])
+        },
+    )
+    weights = special.expit(X @ beta) * special.expit(-X @ beta)
+    found = jm.fisher_information(logit, {"beta": beta}, shared={"X": X})
+    np.testing.assert_allclose(found, (X.T * weights) @ X / 60, 1e-9)
+
+
 def test_information_at_many_parameter_values():
     shapes = np.r_[np.geomspace(0.05, 50, 20), np.nan]
     found, _ = expected_information(GAMMA, np.c_[shapes, np.full(21, 2.0)])
