@@ -20,7 +20,6 @@ from jaxmle.numerics.linalg import diagonal, invert_positive_definite, matvec
 from jaxmle.runtime.simulation import whole_number
 
 Columns = int | Sequence[str]
-_MOST_UNROLLED = 16
 _RIDGE = 1e-11  # relative to each column's size; keeps the start finite where columns are collinear
 
 
@@ -93,20 +92,8 @@ class Predictor:
         design = data[self.design].T
         gram = (design[:, None] * design).sum(-1)
         ridge = jnp.where(diagonal(gram) > 0, _RIDGE * diagonal(gram), 1.0)
-        inverse = _inverse(gram + ridge * np.eye(self.width))
+        inverse, _ = invert_positive_definite(gram + ridge * np.eye(self.width))
         return matvec(inverse, ((target - self.offset(data))[..., None, :] * design).sum(-1)[..., None, :])
-
-
-def _inverse(gram: Array) -> Array:
-    """Few columns are eliminated without a loop, so that XLA fuses the steps."""
-    size = len(gram)
-    if size > _MOST_UNROLLED:
-        return invert_positive_definite(gram)[0]
-    both = jnp.concatenate([gram, np.eye(size)], 1)
-    for k, is_pivot in enumerate(np.eye(size, dtype=bool)):
-        row = both[k] / both[k, k]
-        both = jnp.where(is_pivot[:, None], row, both - both[:, k, None] * row)
-    return both[:, size:]
 
 
 def read_columns(columns: Any, name: str) -> Columns:
