@@ -54,7 +54,8 @@ CASES = {
     ),
     "gamma": Case(
         fam.gamma(), {"shape": 2.5, "rate": 1.5}, stats.gamma(2.5, scale=1 / 1.5),
-        lambda x, a, r: a * log(r) - lg(a) + (a - 1) * log(x) - r * x, [(2, 1, 1), (1e-200, 1e-3, 1), (1, 1e4, 1e4)],
+        lambda x, a, r: a * log(r) - lg(a) + (a - 1) * log(x) - r * x,
+        [(2, 1, 1), (1e-200, 1e-3, 1), (1, 1e4, 1e4)],
     ),
     "weibull": Case(
         fam.weibull(), {"shape": 1.7, "scale": 3.0}, stats.weibull_min(1.7, scale=3),
@@ -79,7 +80,8 @@ CASES = {
     ),
     "logistic": Case(
         fam.logistic(), {"loc": 1.0, "scale": 2.0}, stats.logistic(1, 2),
-        lambda x, m, s: -2 * log(2 * mp.cosh((x - m) / s / 2)) - log(s), [(0, 0, 1), (900, 0, 1), (-900, 0, 1)],
+        lambda x, m, s: -2 * log(2 * mp.cosh((x - m) / s / 2)) - log(s),
+        [(0, 0, 1), (900, 0, 1), (-900, 0, 1)],
     ),
     "uniform": Case(
         fam.uniform(), {"low": -1.0, "high": 3.0}, stats.uniform(-1, 4),
@@ -94,8 +96,8 @@ CASES = {
         [(-2, 0, 1, shape) for shape in (0, 1e-9, -1e-9, 0.00199, 0.00201, -0.4, 0.45)],
     ),
     "generalized_pareto": Case(
-        fam.generalized_pareto(1.0), {"scale": 2.0, "shape": 0.2}, stats.genpareto(0.2, 1, 2), generalized_pareto,
-        [(3, 1, shape) for shape in (0, 1e-9, -1e-9, 0.00201, -0.49)],
+        fam.generalized_pareto(1.0), {"scale": 2.0, "shape": 0.2}, stats.genpareto(0.2, 1, 2),
+        generalized_pareto, [(3, 1, shape) for shape in (0, 1e-9, -1e-9, 0.00201, -0.49)],
     ),
     "bernoulli": Case(
         fam.bernoulli(), {"p": 0.3}, stats.bernoulli(0.3),

@@ -22,8 +22,8 @@ RNG = np.random.default_rng
 
 def student_above(x, loc, scale, df):
     z = (x - loc) / scale
-    if abs(z) < 1 or df > 1e4:
-        return mp.log(mp.quad(lambda t: mp.exp(student(t, 0, 1, df)), [z, z + 2, z + 8, z + 40]))
+    if abs(z) < 4:
+        return mp.log(0.5 - z * mp.exp(student(0, 0, 1, df)) * mp.hyp2f1(0.5, (df + 1) / 2, 1.5, -z * z / df))
     tail = mp.betainc(df / 2, 0.5, 0, df / (df + z * z), regularized=True) / 2
     return mp.log(tail if z > 0 else 1 - tail)
 
@@ -59,8 +59,12 @@ def test_censored_rows_have_exact_derivatives_in_far_tails(name):
     for x, *flat in points:
 
         def exact(orders, x=x, flat=flat):
-            with mp.workdps(30):
-                return float(mp.diff(lambda *p: formula(mp.mpf(x), *p), flat, orders, h=mp.mpf("1e-12")))
+            with mp.workdps(50):
+                return float(
+                    mp.diff(
+                        lambda *p: formula(mp.mpf(x), *p), [*map(mp.mpf, flat)], orders, h=mp.mpf("1e-12")
+                    )
+                )
 
         unit = np.eye(len(flat), dtype=int)
         expected = (

@@ -1,6 +1,7 @@
 """Time each ready family's `fit_batch` against a user's version and a peer, and print Markdown."""
 
 import argparse
+import sys
 import time
 import warnings
 
@@ -72,6 +73,7 @@ def main():
     for name, case in cases.items():
         data = case.draw(arguments.datasets)
         results[name] = measure(case, data)
+        print(f"{name}: {results[name][0][0]:,.0f} against {results[name][1][0]:,.0f}", file=sys.stderr)
         if case.peer:
             samples[name] = batches.take(data, np.arange(TRIAL_DATASETS))
     peers = isolated(peer_rates, samples, one_core=True) if samples else {}

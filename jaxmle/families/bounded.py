@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy import stats
-from jax.scipy.special import gammaln, log_ndtr, xlog1py, xlogy
+from jax.scipy.special import gammaln
 
-from jaxmle.families.continuous import symmetric
+from jaxmle.families.continuous import log_ndtr, symmetric
 from jaxmle.families.rows import Params, above_zero, tails_between, univariate, where_possible
 from jaxmle.model.declarations import positive, real
 from jaxmle.model.model import Model
@@ -20,6 +20,11 @@ from jaxmle.numerics.incomplete import Tails, beta_tails, gamma_tails
 from jaxmle.numerics.logarithms import log1mexp
 
 GUMBEL_SD = math.pi / math.sqrt(6)
+
+
+def _log(x: Array) -> Array:
+    """Finite outside the support too, where a mixture still takes derivatives."""
+    return jnp.log(jnp.where(x > 0, x, 1.0))
 
 
 def hazard_tails(log_hazard: Array) -> Tails:
@@ -51,7 +56,7 @@ def gamma() -> Model:
     def log_prob(p: Params, x: Array) -> Array:
         shape, rate = p["shape"], p["rate"]
         return where_possible(
-            x > 0, shape * jnp.log(rate) - gammaln(shape) + (shape - 1) * jnp.log(x) - rate * x
+            x > 0, shape * jnp.log(rate) - gammaln(shape) + (shape - 1) * _log(x) - rate * x
         )
 
     def by_moments(x: Array) -> dict[str, Array]:
@@ -72,10 +77,10 @@ def lognormal() -> Model:
     """The distribution whose logarithm is normal with mean `mu` and standard deviation `sigma`."""
 
     def z(p: Params, x: Array) -> Array:
-        return (jnp.log(x) - p["mu"]) * (1 / p["sigma"])
+        return (_log(x) - p["mu"]) * (1 / p["sigma"])
 
     return univariate(
-        lambda p, x: where_possible(x > 0, stats.norm.logpdf(z(p, x)) - jnp.log(p["sigma"]) - jnp.log(x)),
+        lambda p, x: where_possible(x > 0, stats.norm.logpdf(z(p, x)) - jnp.log(p["sigma"]) - _log(x)),
         above_zero(lambda p, x: symmetric(log_ndtr)(z(p, x))),
         lambda x: {"mu": jnp.log(x).mean(), "sigma": jnp.log(x).std()},
         params={"mu": real(0.0), "sigma": positive(1.0)},
@@ -84,8 +89,8 @@ def lognormal() -> Model:
 
 
 def weibull_log_density(x: Array, shape: Array, log_scale: Array) -> Array:
-    z = shape * (jnp.log(x) - log_scale)
-    return where_possible(x > 0, jnp.log(shape) - jnp.log(x) + z - jnp.exp(z))
+    z = shape * (_log(x) - log_scale)
+    return where_possible(x > 0, jnp.log(shape) - _log(x) + z - jnp.exp(z))
 
 
 @functools.cache
@@ -111,7 +116,7 @@ def beta() -> Model:
 
     def log_prob(p: Params, x: Array) -> Array:
         a, b = p["a"], p["b"]
-        kernel = xlogy(a - 1, x) + xlog1py(b - 1, -x)
+        kernel = (a - 1) * _log(x) + (b - 1) * jnp.log1p(-jnp.where(x < 1, x, 0.0))
         return where_possible((x > 0) & (x < 1), kernel + gammaln(a + b) - gammaln(a) - gammaln(b))
 
     def tails(p: Params, x: Array) -> Tails:
@@ -155,7 +160,7 @@ def pareto() -> Model:
     """The Pareto distribution, whose survival function is (`scale` / x) ^ `shape` from x = scale on."""
 
     def log_prob(p: Params, x: Array) -> Array:
-        density = jnp.log(p["shape"]) - p["shape"] * (jnp.log(x) - jnp.log(p["scale"])) - jnp.log(x)
+        density = jnp.log(p["shape"]) - p["shape"] * (_log(x) - jnp.log(p["scale"])) - _log(x)
         return where_possible(x >= p["scale"], density)
 
     def start(x: Array) -> dict[str, Array]:

@@ -57,7 +57,9 @@ def _log_between(low: Tails, high: Tails) -> Array:
 
 def _below(model: Model, x: Any) -> Any:
     """The point above which lies the probability of x or more."""
-    return -(-x // 1) - 1 if model.discrete and not (isinstance(x, float) and np.isinf(x)) else x
+    if not model.discrete:
+        return x
+    return (np if isinstance(x, float) else jnp).ceil(x) - 1
 
 
 def _limits(**limits: Limit) -> list[float | str]:
@@ -261,7 +263,7 @@ def censored(
     With neither, each row says what is known of it, in one of two pairs of columns:
 
     - "time" and "event": the value is `time` where event is 1, and above it where event is 0.
-    - "low" and "high": it is above low and at most high. Either may be infinite; if they are equal it is exact.
+    - "low" and "high": it is above low and at most high. Either may be infinite; if equal, it is exact.
 
     `by` is the distribution of independent censoring times, which simulating "time" and "event" needs.
     """

@@ -9,9 +9,11 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy import stats
-from jax.scipy.special import log_ndtr, logit
+from jax.scipy import special, stats
+from jax.scipy.special import logit
 
+from jaxmle.compiler.jaxprs import under_rules
+from jaxmle.compiler.repairs import REPAIRS
 from jaxmle.families.rows import Params, univariate
 from jaxmle.model.declarations import positive, real
 from jaxmle.model.model import Model
@@ -19,6 +21,9 @@ from jaxmle.numerics import random
 from jaxmle.numerics.incomplete import Tails, student_log_density, student_tails
 from jaxmle.numerics.logarithms import LOG_HALF
 from jaxmle.numerics.quantiles import median, rough_median
+
+# Every fit has these repairs. This way the far tail is exact under a user's own `jax.hessian` too.
+log_ndtr = under_rules(special.log_ndtr, REPAIRS)
 
 
 def standardised(params: Params, x: Array) -> Array:

@@ -170,7 +170,7 @@ def negative_binomial_kernel(x: Array, mean: Array, alpha: Array) -> Array:
 
 @functools.cache
 def negative_binomial() -> Model:
-    """Counts with this `mean` and variance mean + `alpha` · mean². It is exact down to the Poisson, alpha = 0."""
+    """Counts with this `mean` and variance mean + `alpha` · mean². It is exact down to alpha = 0."""
 
     def log_prob(p: Params, x: Array) -> Array:
         return xlogy(x, p["mean"]) + negative_binomial_kernel(x, p["mean"], p["alpha"])

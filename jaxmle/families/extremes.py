@@ -32,7 +32,7 @@ def _expanded(reduced: Array, shape: Array) -> Array:
 
 @functools.cache
 def gev() -> Model:
-    """The generalised extreme-value distribution: F = exp(-(1 + `shape` (x - `loc`) / `scale`) ^ (-1 / shape))."""
+    """Generalised extreme values: F = exp(-(1 + `shape` (x - `loc`) / `scale`) ^ (-1 / shape))."""
 
     def log_density(z: Array, shape: Array) -> Array:
         t, inside = _reduced(z, shape)
@@ -55,7 +55,7 @@ def gev() -> Model:
 
 @functools.lru_cache(32)
 def generalized_pareto(threshold: float = 0.0) -> Model:
-    """Values above a known threshold, with survival (1 + `shape` (x - threshold) / `scale`) ^ (-1 / shape)."""
+    """Above a known threshold, with survival (1 + `shape` (x - threshold) / `scale`) ^ (-1 / shape)."""
     if not math.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number, not {threshold}.")
 

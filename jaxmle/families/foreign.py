@@ -1,4 +1,4 @@
-"""NumPyro's distributions as models and truths. Only their public attributes are used, so NumPyro is not imported."""
+"""NumPyro's distributions as models and truths. NumPyro itself is never imported."""
 
 from __future__ import annotations
 

@@ -61,7 +61,9 @@ class _Components:
 
 def _ranking(model: Model, data: Any) -> Array:
     """The rows in the order of the response, or of its first element."""
-    values = data[model.response or next(iter(data))] if isinstance(data, Mapping) else data
+    values = data
+    if isinstance(data, Mapping):
+        values = next(data[name] for name in (model.response, "low", *data) if name in data)
     return jnp.argsort(values.reshape(len(values), -1)[:, 0])
 
 

@@ -37,7 +37,7 @@ def _by_conditioning(deviation: Array, cov: Array) -> Array:
 
 @functools.lru_cache(32)
 def multivariate_normal(dimension: int) -> Model:
-    """Vectors with mean `loc` and covariance `cov`. The data are a matrix, or a frame of `dimension` columns."""
+    """Vectors with mean `loc` and covariance `cov`. The data are a matrix or a frame."""
     size = whole_number(dimension, "dimension", most=1_000)
 
     def vectors(data: Any) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +50,7 @@ def _lower_orders(phi: Scalars) -> list[Scalars]:
 
 
 def _is_stationary(phi: Scalars) -> Any:
-    return functools.reduce(jnp.logical_and, [jnp.abs(order[-1]) < 1 for order in _lower_orders(phi)], True)
+    return functools.reduce(operator.and_, [jnp.abs(order[-1]) < 1 for order in _lower_orders(phi)], True)
 
 
 def _autocovariances(phi: Scalars, theta: Scalars, lags: int) -> Scalars:
@@ -68,7 +69,7 @@ def _autocovariances(phi: Scalars, theta: Scalars, lags: int) -> Scalars:
 def _filter(phi: Scalars, theta: Scalars, values: Array, error_of: Callable[..., Array]) -> Any:
     """The exact Kalman filter in its fast form (Morf, Sidhu and Kailath, 1974), for shocks of variance 1.
 
-    Returns each row's prediction and its variance. `error_of(value, prediction, variance)` is the row's error.
+    Returns each row's prediction and its variance. `error_of(value, prediction, variance)` is its error.
     """
     size = max(len(phi), len(theta) + 1)
     first_variance, *first_gain = (jnp.asarray(x, float) for x in _autocovariances(phi, theta, size))

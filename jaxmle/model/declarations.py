@@ -80,12 +80,12 @@ class Declaration(ABC):
         """Invert `constrain`; not finite where the value is outside the range or at its end."""
 
     @abstractmethod
-    def admits(self, value: np.ndarray) -> np.ndarray:
+    def admits(self, value: np.ndarray) -> Any:
         """Whether the value lies in the range, ends included. NaN elements are left open."""
 
 
 class Interval(Declaration):
-    def __init__(self, start: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
+    def __init__(self, start: ArrayLike, low: Any, high: Any) -> None:
         super().__init__(start)
         self.low, self.high = (np.broadcast_to(np.array(e, float), self.shape).ravel() for e in (low, high))
         if not (self.low < self.high).all():
@@ -102,7 +102,7 @@ class Interval(Declaration):
     def unconstrain(self, xp: Any, value: Any, fixed: Any) -> Any:
         return _out_of_range(xp, value, self.low, self.high)
 
-    def admits(self, value: np.ndarray) -> np.ndarray:
+    def admits(self, value: np.ndarray) -> Any:
         return ~((value < self.low) | (value > self.high)).any(-1)
 
 
@@ -128,7 +128,7 @@ class Simplex(Declaration):
     def unconstrain(self, xp: Any, value: Any, fixed: Any) -> Any:
         return xp.log(value) - xp.log(xp.where(self._reference(xp, fixed), value, 0).sum(-1, keepdims=True))
 
-    def admits(self, value: np.ndarray) -> np.ndarray:
+    def admits(self, value: np.ndarray) -> Any:
         excess = np.nansum(value, -1) - 1
         return ~(value < 0).any(-1) & (excess < 1e-6) & (np.isnan(value).any(-1) | (excess > -1e-6))
 
@@ -160,7 +160,7 @@ class Ordered(Declaration):
         floors = xp.concatenate([xp.full_like(value[..., :1], -np.inf), value[..., :-1]], -1)
         return _out_of_range(xp, value, floors, xp.stack(self._ceilings(xp, fixed), -1))
 
-    def admits(self, value: np.ndarray) -> np.ndarray:
+    def admits(self, value: np.ndarray) -> Any:
         return ~(value < np.fmax.accumulate(value, -1)).any(-1)
 
 
@@ -179,7 +179,7 @@ class Covariance(Declaration):
 
     def _factor(self, xp: Any, free: Any, fixed: Any) -> dict[tuple[int, int], Any]:
         order = self.shape[0]
-        factor: dict[tuple[int, int], Any] = {}
+        factor: dict[tuple[Any, Any], Any] = {}
         for position, (i, j) in enumerate(zip(*np.tril_indices(order), strict=True)):
             given, own = fixed[..., i * order + j], free[..., position]
             is_open = xp.isnan(given)
@@ -201,7 +201,7 @@ class Covariance(Declaration):
         factor = self._factor(xp, xp.full((*value.shape[:-1], self.elements.size), np.nan), value)
         return xp.stack([xp.log(x) if i == j else x for (i, j), x in factor.items()], -1)
 
-    def admits(self, value: np.ndarray) -> np.ndarray:
+    def admits(self, value: np.ndarray) -> Any:
         matrix = value.reshape(*value.shape[:-1], *self.shape)
         variance = np.diagonal(matrix, 0, -2, -1)
         bound = np.sqrt(np.abs(variance[..., None] * variance[..., None, :]))

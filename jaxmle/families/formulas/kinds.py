@@ -1,4 +1,4 @@
-"""The named regressions. Each is a family stated in its linear predictor `eta`, so that no link is inverted twice."""
+"""The named regressions. Each is a family stated in its linear predictor `eta`, for exact tails."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _same(x: Any) -> Any:
 @dataclasses.dataclass(frozen=True)
 class Kind:
     model: Model
-    # The mean, or the probability of each level, is `back(centre(params))`. Intervals are symmetric in centre.
+    # The mean, or each level's probability, is `back(centre(params))`. Intervals are symmetric in centre.
     back: Callable[[Array], Array] = _same
     centre: Callable[[Params], Array] = lambda p: p["eta"]
     target: Callable[[Array], Array] | None = None  # see `Linked`
@@ -251,7 +251,7 @@ def multinomial(levels: int) -> Kind:
 
     return _of_levels(
         levels,
-        lambda p: [eta - log_total(p) for eta in (0.0, *jnp.unstack(p["eta"], axis=-1))],
+        lambda p: [eta - log_total(p) for eta in (jnp.zeros(()), *jnp.unstack(p["eta"], axis=-1))],
         lambda p, y: _picked(y, p["eta"], 1) - log_total(p),
         lambda shares: {"eta": jnp.log(shares[1:] / shares[0])},
         eta=real(np.zeros(levels - 1)),

@@ -25,7 +25,7 @@ _RIDGE = 1e-11  # relative to each column's size; keeps the start finite where c
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    """A parameter is its declaration's map of `design @ coefficients + offset`: identity, exp, logistic, ..."""
+    """A parameter is its declaration's map of `design @ coefficients + offset`: identity, exp, ..."""
 
     declaration: Declaration
     columns: Columns

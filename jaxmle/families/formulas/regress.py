@@ -63,7 +63,7 @@ def _sides(
 
 def _rows_that_count(
     frame: Any, names: list[Any], given: Mapping[str, Any], missing: str
-) -> tuple[pd.DataFrame, dict[str, np.ndarray], int]:
+) -> tuple[pd.DataFrame, dict[str, Any], int]:
     """The clean rows; the weights, offsets and clusters that go with them; and how many rows were dropped."""
     if str(missing).lower() not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
@@ -135,7 +135,7 @@ def regress(
             raise TypeError("event= is the name of a column, in place of Surv(time, event).")
         left_side = f"Surv({left_side}, `{event}`)"
     pair, known = pair_in(left_side)[0], frames.column_names(frame)
-    own = {name: options.pop(name) for name in ("left", "right") if name in options}
+    own: dict[str, Any] = {name: options.pop(name) for name in ("left", "right") if name in options}
     if own and family != "tobit":
         raise TypeError("left= and right= are for family='tobit'. Otherwise use family=censored(model, ...).")
     if (pair == "cbind" and family not in BINARY) or (

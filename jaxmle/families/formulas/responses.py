@@ -19,7 +19,7 @@ BINARY = ("logistic", "probit")
 
 
 def pair_in(text: str) -> tuple[str, list[str]]:
-    """The function and arguments of `Surv(time, event)` or `cbind(successes, failures)`; else "" and the text."""
+    """The function and arguments of `Surv(a, b)` or `cbind(a, b)`; otherwise "" and the text."""
     call = re.fullmatch(r"(Surv|cbind)\s*\((.*)\)", text, re.DOTALL)
     if call and len(split(call[2], ",")) != 2:
         raise ValueError(f"Write Surv(time, event) or cbind(successes, failures), not {text}.")
@@ -46,7 +46,7 @@ def _levels_of(values: pd.Series, text: str, family: Any) -> tuple[Any, ...]:
     chosen = categorical.ordered or not levels.is_monotonic_increasing or _is_numeric(levels)
     if family == "ordered_logit" and not chosen:
         raise ValueError(
-            f"{text} has no order but the alphabet's: {list(levels[:8])}. Give levels=[lowest, ..., highest], "
+            f"{text} has no order but the alphabet's: {list(levels[:8])}. Give levels=[lowest, ...], "
             "or make it an ordered Categorical or an Enum."
         )
     if _is_numeric(levels) and (np.asarray(levels, float) % 1).any() and len(levels) > 12:
@@ -99,7 +99,7 @@ class Response:
             )
             return {name: first, "trials": first + second[0]}
         if family in BINARY:
-            rule = "0 or 1; for other codes give levels=[failure, success], and for counts cbind(successes, failures)"
+            rule = "0 or 1 (for other codes give levels=, and for counts cbind(successes, failures))"
             require(np.isin(first, [0, 1]), self.text, rule, first, frame)
         return {name: first}
 

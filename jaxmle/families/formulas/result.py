@@ -68,7 +68,7 @@ class RegressionFit(Fit):
         """For each new row, or each fitted one: `estimate`, `se`, and an interval from `low` to `high`.
 
         Args:
-            kind: "mean" (the default; for a categorical response, a row for each level's probability), "link",
+            kind: "mean" (the default; for levels, a row for each one's probability), "link",
                 or the name of a parameter that has a formula (the default where the family is a model). Their
                 intervals are confidence intervals. "observation" gives the fitted distribution's median and
                 central range for a new response, which leaves out the error of the estimates.
@@ -124,6 +124,8 @@ class RegressionFit(Fit):
         require_rows(self.model, "kind='observation'", cdf=True)
         if self.levels:
             raise ValueError("A categorical response has no range. The default kind gives its probabilities.")
+        if "trials" in self.layout.fitted and "trials" not in columns:
+            raise ValueError("New rows have no number of trials, so no range. The default kind gives p.")
         shares = {"estimate": 0.5, "low": (1 - level) / 2, "high": (1 + level) / 2}
         return {
             name: quantiles_of(self.model, self.params, np.full(rows, p), columns)
