@@ -7,6 +7,7 @@ import jax
 
 from jaxmle import families as families
 from jaxmle.families.public import *  # noqa: F403
+from jaxmle.inference.checking.run import check_model as check_model
 from jaxmle.inference.public import *  # noqa: F403
 from jaxmle.montecarlo.public import *  # noqa: F403
 from jaxmle.numerics import random as random

@@ -1,0 +1,1 @@
+"""Checking a model before it is trusted with a long study."""
