@@ -247,6 +247,13 @@ def test_a_study_without_a_target_says_so():
     assert "No θ* exists" in str(study)
 
 
+def test_a_wide_table_is_split_to_fit_a_terminal():
+    derived = {"a quantity with a long and descriptive name": lambda p: 1e-9 * p["scale"]}
+    shown = str(jm.study(NORMAL, STANDARD, n=20, reps=100, derived=derived))
+    assert max(map(len, shown.splitlines())) <= 100
+    assert [shown.count(word) for word in ("a quantity with", "bias", "coverage")] == [2, 1, 1]
+
+
 def test_a_study_survives_pickling(normal):
     copy = pickle.loads(pickle.dumps(normal))
     pd.testing.assert_frame_equal(copy.summary(), normal.summary())

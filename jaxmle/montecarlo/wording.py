@@ -93,7 +93,7 @@ def _generator(cell: Cell) -> list[str]:
 
 def _section(title: str, cells: Sequence[Cell], stacked: bool) -> Table:
     rows = [cell.labels | {"parameter": name} | row for cell in cells for name, row in cell.summary.items()]
-    lacking = [key for key in ("used", "intervals") if any(row[key] < row["reps"] for row in rows)]
+    lacking = [key for key in ("used", "intervals") if any(row[key] != row["reps"] for row in rows)]
     counts = [counts_in_words(cell.results["status"]) for cell in cells]
     notes = [f"n = {cell.n:,}: {words}" for cell, words in zip(cells, counts, strict=True)]
     if len(cells) > 1 and len(set(counts)) == 1:

@@ -191,7 +191,7 @@ def project(population: Population, draws: int = DRAWS, seed: int = 0, **options
             return none(Status.DIVERGED, rule.method, why)
         return dataclasses.replace(result, flat=flat, flat_error=error_from_parts(model, rule, flat, options))
 
-    moving = basis.any(1)
+    moving = np.asarray(basis.any(1))
     for _ in range(4):
         outer, curvature = population.expect(population.log_density.informations, flat, **how).value
         if kinked:
