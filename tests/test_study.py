@@ -160,6 +160,27 @@ def test_kl_on_a_fixed_design():
     np.testing.assert_allclose(study.kl_bound(200)["kl"], exact, 1e-5, 1e-9)
 
 
+def test_kl_by_monte_carlo_where_covariates_are_drawn():
+    def sample(key, p, n):
+        for_x, for_y = jax.random.split(key)
+        X = jm.random.normal(for_x, (n, 2))
+        return {"X": X, "y": jax.random.logistic(for_y, (n,)) < X @ p["beta"]}
+
+    def log_prob(p, row):
+        return jax.nn.log_sigmoid((2 * row["y"] - 1) * (row["X"] @ p["beta"]))
+
+    model = jm.Model(log_prob, params={"beta": np.zeros(2)}, sample=sample)
+    study = jm.study(model, {"beta": [1, -0.5]}, n=200, reps=2000)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+    X = np.reshape(np.meshgrid(nodes, nodes), (2, -1))
+    true, fitted = np.array([1, -0.5]) @ X, study.fits(200).params["beta"] @ X
+    rows = special.expit(true) * (true - fitted) + np.logaddexp(0, fitted) - np.logaddexp(0, true)
+    exact = rows @ np.outer(weights, weights).ravel() / (2 * np.pi)
+    values, numerical_error = study.cell(200).excess_kl
+    np.testing.assert_allclose(values, exact, 0.04, 1e-5)
+    assert abs(values.mean() - exact.mean()) < 4 * numerical_error < 0.04 * exact.mean()
+
+
 def test_rivals_see_the_same_datasets_and_are_compared_in_pairs():
     rivals = {
         "traced": lambda x: {"loc": jnp.median(x)},

@@ -115,6 +115,7 @@ def coverage_panel(name: str, series: Series, level: float, reps: int) -> Panel:
             axes.axhspan(level - margin, level + margin, color="0.9", zorder=0)
             legend[f"nominal {100 * level:g}%"] = axes.axhline(level, **THEORY)
             axes.margins(y=0.25)
+            axes.set_ylim(*np.clip(axes.get_ylim(), -0.02, 1.02))
         label(axes, name, "n", "coverage", legend)
 
     return panel
