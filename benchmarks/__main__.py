@@ -4,8 +4,9 @@ import argparse
 
 from benchmarks import machine, tables
 from benchmarks.contenders import CONTENDERS, entrants, require
+from benchmarks.held_out import HELD_OUT
 from benchmarks.race import race
-from benchmarks.workloads import HELD_OUT, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 
 SUITES = {"Workloads": WORKLOADS, "Held-out workloads": HELD_OUT}
 

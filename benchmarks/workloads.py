@@ -190,6 +190,3 @@ WORKLOADS = {
         datasets=2048,
     ),
 }
-
-# Likelihoods that jaxmle is never tuned on. They show whether its speed carries over.
-HELD_OUT: dict[str, Workload] = {}

@@ -78,19 +78,35 @@ BY_ROW = {
     "dot": lambda p, r: stats.norm.logpdf(r["y"], jnp.dot(p["b"], r["X"]), p["s"]),
     "sum of products": lambda p, r: stats.t.logpdf(r["y"], p["c"][2], (r["X"] * p["b"]).sum(), p["s"]),
     "by hand": lambda p, r: stats.logistic.logpdf(r["y"], p["b"][0] + p["b"][1] * r["X"][1], p["s"]),
-    "two predictors": lambda p, r: stats.gamma.logpdf(r["y"], jnp.exp(r["X"] @ p["c"]), scale=jnp.exp(r["X"] @ p["b"])),
+    "two predictors": lambda p, r: stats.gamma.logpdf(
+        r["y"], jnp.exp(r["X"] @ p["c"]), scale=jnp.exp(r["X"] @ p["b"])
+    ),
     "softmax": lambda p, r: jax.nn.log_softmax(jnp.append(jnp.stack([p["b"], p["c"]]) @ r["X"], 0))[r["k"]],
     "ordered logit": _ordered_logit,
     "multivariate": _multivariate,
     "quadrature": _quadrature,
-    "sufficient": lambda p, r: stats.gamma.logpdf(r["y"], p["s"], scale=p["c"][0]) + stats.poisson.logpmf(r["k"], p["s"]),
+    "sufficient": lambda p, r: (
+        stats.gamma.logpdf(r["y"], p["s"], scale=p["c"][0]) + stats.poisson.logpmf(r["k"], p["s"])
+    ),
     "negative factors": lambda p, r: jnp.log(p["b"][1] * -r["y"]) - p["s"] / r["y"],
-    "tobit": lambda p, r: jnp.where(r["k"] == 0, stats.norm.logcdf(-r["X"] @ p["b"] / p["s"]), -(r["y"] ** p["s"])),
+    "tobit": lambda p, r: jnp.where(
+        r["k"] == 0, stats.norm.logcdf(-r["X"] @ p["b"] / p["s"]), -(r["y"] ** p["s"])
+    ),
     "cond": lambda p, r: lax.switch(r["k"], [jnp.sin, cube, jax.nn.softplus], r["X"] @ p["b"]),
-    "short scan": lambda p, r: lax.scan(lambda h, x: (jnp.tanh(p["s"] * h + x), h), p["b"][0], r["X"])[1].sum(),
-    "rearranged": lambda p, r: (jnp.cumsum(p["c"][::-1]).at[1].set(p["s"]) * jnp.pad(r["X"][:2], (1, 0)) ** 2).prod() + jnp.tile(p["b"], 2)[4] * r["y"],
-    "jitted": jax.jit(lambda p, r: -jnp.abs(r["y"] - p["s"]) ** 1.5 + jnp.clip(r["X"] @ p["b"], -0.5, 0.5) ** 2),
-}  # fmt: skip
+    "short scan": lambda p, r: lax.scan(lambda h, x: (jnp.tanh(p["s"] * h + x), h), p["b"][0], r["X"])[
+        1
+    ].sum(),
+    "rearranged": lambda p, r: (
+        (jnp.cumsum(p["c"][::-1]).at[1].set(p["s"]) * jnp.pad(r["X"][:2], (1, 0)) ** 2).prod()
+        + jnp.tile(p["b"], 2)[4] * r["y"]
+    ),
+    "powers of zero": lambda p, r: (
+        (r["k"] / p["s"]) ** 2.0 + r["k"] ** p["s"] + (r["y"] / p["s"]) ** p["c"][0]
+    ),
+    "jitted": jax.jit(
+        lambda p, r: -(jnp.abs(r["y"] - p["s"]) ** 1.5) + jnp.clip(r["X"] @ p["b"], -0.5, 0.5) ** 2
+    ),
+}
 
 
 def _kalman(p, d):
@@ -133,8 +149,10 @@ LEFT_TO_AUTODIFF = {
     "rolled rows": lambda p, d: jnp.roll(d["X"] @ p["b"], 1) * jnp.sin(d["y"] * p["s"]),
     "pairs of rows": lambda p, d: jnp.exp(-p["s"] * (d["y"][:, None] - d["y"]) ** 2).sum(1),
     "indexed rows": lambda p, d: (d["y"] * p["s"])[d["k"]] ** 2,
-    "while": lambda p, d: lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, jnp.sin(c[1] * p["s"])), (0, d["y"]))[1],
-}  # fmt: skip
+    "while": lambda p, d: lax.while_loop(
+        lambda c: c[0] < 3, lambda c: (c[0] + 1, jnp.sin(c[1] * p["s"])), (0, d["y"])
+    )[1],
+}
 
 
 @pytest.mark.parametrize("name", BY_ROW)
@@ -191,17 +209,36 @@ LEAVES = [
     lambda p, r: p["b"][1] * p["c"][2],
 ]
 UNARY = [
-    jnp.negative, jnp.sin, jnp.arctan, jnp.square, jnp.abs, jnp.arcsinh, jax.nn.sigmoid, jax.nn.softplus, cube,
-    special.erf, lambda x: special.log_ndtr(jnp.tanh(x) * 5), lambda x: jnp.exp(-x * x), lambda x: jnp.log1p(x * x),
-    lambda x: special.gammaln(0.5 + jnp.abs(x)), lambda x: special.digamma(1 + jnp.sin(x) ** 2),
-    lambda x: jnp.sqrt(1 + x * x), lambda x: jnp.expm1(jnp.tanh(x)),
-]  # fmt: skip
+    jnp.negative,
+    jnp.sin,
+    jnp.arctan,
+    jnp.square,
+    jnp.abs,
+    jnp.arcsinh,
+    jax.nn.sigmoid,
+    jax.nn.softplus,
+    cube,
+    special.erf,
+    lambda x: special.log_ndtr(jnp.tanh(x) * 5),
+    lambda x: jnp.exp(-x * x),
+    lambda x: jnp.log1p(x * x),
+    lambda x: special.gammaln(0.5 + jnp.abs(x)),
+    lambda x: special.digamma(1 + jnp.sin(x) ** 2),
+    lambda x: jnp.sqrt(1 + x * x),
+    lambda x: jnp.expm1(jnp.tanh(x)),
+]
 BINARY = [
-    jnp.add, jnp.subtract, jnp.multiply, lambda a, b: a / (1 + b * b), lambda a, b: jnp.maximum(a, b + 0.01),
-    lambda a, b: jnp.logaddexp(jnp.arcsinh(a), jnp.arcsinh(b)), lambda a, b: jnp.where(a > 0.1, b, a * b),
-    lambda a, b: (1 + a * a) ** jnp.tanh(b), lambda a, b: special.xlogy(a, 1 + b * b),
+    jnp.add,
+    jnp.subtract,
+    jnp.multiply,
+    lambda a, b: a / (1 + b * b),
+    lambda a, b: jnp.maximum(a, b + 0.01),
+    lambda a, b: jnp.logaddexp(jnp.arcsinh(a), jnp.arcsinh(b)),
+    lambda a, b: jnp.where(a > 0.1, b, a * b),
+    lambda a, b: (1 + a * a) ** jnp.tanh(b),
+    lambda a, b: special.xlogy(a, 1 + b * b),
     lambda a, b: lax.scan(lambda h, x: (jnp.tanh(h * x + a), None), a, jnp.stack([b, a]))[0],
-]  # fmt: skip
+]
 
 
 def random_density(g, depth):

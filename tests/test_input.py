@@ -88,7 +88,9 @@ def with_log_prob(log_prob, **options):
 SUMMED = jm.Model(log_likelihood=lambda p, x: -((x - p["m"]) ** 2).sum(), params={"m": 0.0})
 BAD = {
     "NaN in the data, at row 3": lambda: jm.fit(GAMMA, np.where(np.arange(12) == 3, np.nan, X)),
-    r"NaN in column 'y', at row 1 \(index 11\)": lambda: jm.fit(LINE, FRAME.set_index(np.arange(10, 22)).replace(5, None)),
+    r"NaN in column 'y', at row 1 \(index 11\)": lambda: jm.fit(
+        LINE, FRAME.set_index(np.arange(10, 22)).replace(5, None)
+    ),
     "NaN in column 'd'": lambda: jm.fit(LINE, pl.DataFrame({"y": X, "d": [None, *D[1:].tolist()]})),
     "NaN in the data, at row 0": lambda: jm.fit(GAMMA, np.ma.masked_less(X, 2.5)),
     "empty: it has no rows": lambda: jm.fit(GAMMA, []),
@@ -96,7 +98,9 @@ BAD = {
     "'y' has 12 rows and column 'd' has 11": lambda: jm.fit(LINE, {"y": X, "d": D[1:]}),
     "different numbers of datasets": lambda: jm.fit_batch(LINE, {"y": [X, X], "d": [D]}),
     "column 'd', which holds text": lambda: jm.fit(LINE, FRAME.assign(d="1")),
-    "column 'g', which holds text": lambda: jm.fit(with_log_prob(lambda p, r: p["m"] * (r["g"] == "a")), {"g": ["a"]}),
+    "column 'g', which holds text": lambda: jm.fit(
+        with_log_prob(lambda p, r: p["m"] * (r["g"] == "a")), {"g": ["a"]}
+    ),
     "asks for 'y'.* Did you mean 'Y'": lambda: jm.fit(LINE, FRAME.rename(columns=str.upper).assign(d=D)),
     "asks for 'mm'.* Did you mean 'm'": lambda: jm.fit(with_log_prob(lambda p, x: p["mm"]), X),
     r"row 4 \(-1\.\)": lambda: jm.fit(GAMMA, np.where(np.arange(12) == 4, -1, X)),
@@ -109,7 +113,9 @@ BAD = {
     "'S' .*positive definite": lambda: jm.Model(abs, params={"S": jm.covariance([[1, 2], [2, 1]])}),
     "either log_prob .* or log_likelihood": lambda: jm.Model(params={"m": 0.0}),
     r"scalar for one row, but returns shape \(12,\).*fit_batch": lambda: jm.fit(NORMAL, [X, X]),
-    r"test_input.py, line \d+\) calls NumPy": lambda: jm.fit(with_log_prob(lambda p, x: np.log(x) * p["m"]), X),
+    r"test_input.py, line \d+\) calls NumPy": lambda: jm.fit(
+        with_log_prob(lambda p, x: np.log(x) * p["m"]), X
+    ),
     "jnp.where in place of if": lambda: jm.fit(with_log_prob(lambda p, x: p["m"] if x > 0 else 0), X),
     "does not depend on the data": lambda: jm.fit(with_log_prob(lambda p, x: p["m"]), X),
     "the data are one array": lambda: jm.fit(LINE, X),
@@ -121,11 +127,13 @@ BAD = {
     "weight of row 2 is -1": lambda: jm.fit(GAMMA, X, weights=np.where(np.arange(12) == 2, -1, 1)),
     "returns only their sum": lambda: jm.fit(SUMMED, X, weights=X),
     "both in the data and in shared": lambda: jm.fit_batch(LINE, {"y": [X], "d": [D]}, shared={"d": D}),
-    "start .*asks for 'mu'": lambda: jm.fit(with_log_prob(lambda p, x: p["m"] * x, start=lambda x: {"mu": 0}), X),
+    "start .*asks for 'mu'": lambda: jm.fit(
+        with_log_prob(lambda p, x: p["m"] * x, start=lambda x: {"mu": 0}), X
+    ),
     "Call the family": lambda: jm.fit(jm.families.gamma, X),
     "optax optimizer": lambda: jm.fit(GAMMA, X, optimizer="bfgs"),
     "needs about .* GiB": lambda: jm.fit_batch(GAMMA, np.broadcast_to(X, (10**11, 12))),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("message", BAD)

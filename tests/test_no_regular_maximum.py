@@ -9,8 +9,19 @@ import scipy.stats
 import statsmodels.api as sm
 from jax.scipy import stats
 from likelihoods import (
-    GAMMA, LAPLACE, LOC_SCALE, LOGNORMAL, MIXTURE, NORMAL, STUDENT,
-    blamed, design, glm, linear, negative_binomial, verdict,
+    GAMMA,
+    LAPLACE,
+    LOC_SCALE,
+    LOGNORMAL,
+    MIXTURE,
+    NORMAL,
+    STUDENT,
+    blamed,
+    design,
+    glm,
+    linear,
+    negative_binomial,
+    verdict,
 )  # fmt: skip
 from numpy.testing import assert_allclose
 

@@ -27,7 +27,7 @@ def _ladder(loosest, tightest):
     return tuple(10 ** (-half / 2) for half in range(2 * loosest, 2 * tightest + 1))
 
 
-WHOLE_VMAP, BLOCKED_VMAP, LAX_MAP = LAYOUTS = ("vmap", "vmap by 256", "lax.map")
+WHOLE_VMAP, BLOCKED_VMAP, LAX_MAP = LAYOUTS = ("vmap", "vmap by 256", "lax.map on threads")
 
 CONTENDERS = {
     "jaxmle": Contender("with_jaxmle", (), variants=("fit_batch",)),

@@ -1,6 +1,8 @@
 """What the JAX peers share: the unconstrained loss, the errors, and the layouts of a batch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from scipy.special import logit
 
 from benchmarks.batches import length
 from benchmarks.contenders import BLOCKED_VMAP, LAX_MAP, WHOLE_VMAP
+from benchmarks.machine import cores
 
 MAX_STEPS = 200
 
@@ -65,4 +68,21 @@ def build_with(minimize, workload, layout):
     def fit_all(data, tolerance):
         return _OVER_BATCH[layout](partial(fit_one, tolerance=tolerance), data)
 
-    return lambda data, tolerance: jax.device_get(fit_all(data, tolerance))
+    def fit(data, tolerance):
+        return jax.device_get(fit_all(data, tolerance))
+
+    return _on_threads(fit) if layout == LAX_MAP else fit
+
+
+def _on_threads(fit):
+    """`lax.map` keeps one core busy, so each core gets its share of the datasets."""
+    pool = ThreadPoolExecutor(cores())
+
+    def fit_shares(data, tolerance):
+        size = -(-length(data) // cores())
+        firsts = range(0, length(data), size)
+        shares = [jax.tree.map(itemgetter(slice(first, first + size)), data) for first in firsts]
+        results = pool.map(partial(fit, tolerance=tolerance), shares)
+        return tuple(np.concatenate(parts) for parts in zip(*results, strict=True))
+
+    return fit_shares

@@ -3,15 +3,18 @@
 from functools import partial
 
 import numpy as np
-from statsmodels.discrete.discrete_model import Logit, NegativeBinomial
+from statsmodels.discrete.discrete_model import Logit, NegativeBinomial, Probit
 
 from benchmarks.batches import one_at_a_time
 
 
-def logit(start, dataset, tolerance):
-    model = Logit(dataset["y"], dataset["X"], check_rank=False)
+def _binary(kind, start, dataset, tolerance):
+    model = kind(dataset["y"], dataset["X"], check_rank=False)
     fit = model.fit(start, method="newton", tol=tolerance, disp=False)
     return fit.params, fit.bse
+
+
+logit, probit = partial(_binary, Logit), partial(_binary, Probit)
 
 
 def negbin(start, dataset, tolerance):

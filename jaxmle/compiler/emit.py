@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
+from jaxmle.compiler.gram import weighted_gram
 from jaxmle.compiler.graph import Node, Recurrence, ancestors
 from jaxmle.compiler.machine import swapped
 
-_BITWISE = {"and": lax.bitwise_and, "or": lax.bitwise_or, "not": lax.bitwise_not}
+_BITWISE: dict[str, Any] = {"and": lax.bitwise_and, "or": lax.bitwise_or, "not": lax.bitwise_not}
+_UNROLLED_OPERATIONS = 200
 _WAITS = ("sum", "state", "last")
 
 
@@ -53,6 +55,8 @@ def _compute(node: Node, args: list[Any], fast: bool) -> Any:
         start, stop, step = node.detail
         return lax.slice(args[0], [start], [stop], [step]).reshape([node.rows] * (node.rows > 0))
     rows = max((arg.shape[0] for arg in args if np.ndim(arg)), default=0)
+    if node.op == "gram":
+        return weighted_gram(args[0], [_as_rows(arg, rows) for arg in args[1:]], fast)
     if node.op == "select":
         return lax.select(args[0], _as_rows(args[1], rows), _as_rows(args[2], rows))
     if node.op == "times":
@@ -130,7 +134,9 @@ class _Emitter:
 
         first = [self.values[recurrence.first[state]] for state in states]
         columns = [self.values[node] for node in by_row]
-        last, histories = lax.scan(step, first, columns, length=states[0].rows, reverse=recurrence.reverse)
+        # A short step costs less than passing its carry through memory, so several go in one turn.
+        unroll = min(max(_UNROLLED_OPERATIONS // len(looped), 1), 4)
+        last, histories = lax.scan(step, first, columns, states[0].rows, recurrence.reverse, unroll)
         self.values.update(zip(kept, histories, strict=True))
         self.values.update({node: last[states.index(node.args[0])] for node in wanted if not own(node)})
 

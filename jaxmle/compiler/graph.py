@@ -43,6 +43,7 @@ class Node:
     custom                `args[0]`, differentiated in `args[1:]` by the rule in `detail`
     window                a slice of the rows of a column
     sum                   the sum over rows
+    gram                  the matrix of sums of `args[0]` times each pair of `args[1:]`, flattened
     state, last           a recurrence's carry on entering each row, and after the last
     """
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxmle.compiler import emit
 from jaxmle.compiler.derivatives import score_and_hessian
+from jaxmle.compiler.gram import Entry, picked, with_grams
 from jaxmle.compiler.graph import Unsupported
 from jaxmle.compiler.jaxprs import Rule, all_equations, under_rules
 from jaxmle.compiler.likelihood import Dataset, Likelihood
@@ -19,7 +20,7 @@ from jaxmle.compiler.machine import CPU_SWAPS
 from jaxmle.compiler.translate import Translation
 
 # Past these, compiling the graph takes longer than it is likely to save.
-MOST_PARAMS = 32
+MOST_PARAMS = 100
 MOST_OPERATIONS = 6_000
 _TANGENT_ELEMENTS = 2**24  # bounds the memory of a plain Hessian: rows times directions at once
 
@@ -61,7 +62,7 @@ def value_and_gradient(likelihood: Likelihood, function: Callable[[Array], Array
 def autodiff(likelihood: Likelihood, function: Callable[[Array], Array], x: Array, n: int) -> Expansion:
     """Plain forward-over-reverse autodiff of a function that is built on the likelihood."""
 
-    def along(direction: Array) -> tuple[Any, Array]:
+    def along(direction: Any) -> tuple[Any, Array]:
         primal, (_, curvature) = jax.jvp(value_and_gradient(likelihood, function), [x], [direction])
         return primal, curvature
 
@@ -88,11 +89,14 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
     translation = Translation(likelihood, n, weighted)
     size, derive = len(translation.params), translation.derive
     score, hessian = score_and_hessian(translation.scalarizer, translation.root, translation.params)
-    outputs = list(dict.fromkeys([translation.root, *score, *hessian]))
+    graph = translation.graph
+    entries = [*(Entry(node, graph.one) for node in score), *with_grams(graph, hessian)]
+    factors = list(dict.fromkeys([translation.root, *(entry.factor for entry in entries)]))
+    sources = list(dict.fromkeys([graph.one, *(entry.source for entry in entries)]))
+    outputs = [*factors, *sources]
     if len(emit.needed(outputs)) > MOST_OPERATIONS:
         raise Unsupported("many operations")
-    position = {node: i for i, node in enumerate(outputs)}
-    order = np.array([position[node] for node in [*score, *hessian]])
+    place = {node: i for i, node in enumerate(factors)}
     invariants = emit.invariants(outputs)
     rules: Mapping[str, Rule] = CPU_SWAPS if fast else {}
 
@@ -103,7 +107,11 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
         leaves = jnp.unstack(derive(params) if derive else params)
         known = dict(zip([*translation.params, *invariants], [*leaves, *prepared], strict=True))
         values = emit.evaluate(outputs, known, fast)
-        derivatives = jnp.stack(values).at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        derivatives = picked(jnp.stack(values[: len(factors)]), [place[entry.factor] for entry in entries])
+        if len(sources) > 1:
+            parts = [jnp.ravel(value) for value in values[len(factors) :]]
+            first = dict(zip(sources, np.cumsum([0, *(part.size for part in parts)]), strict=False))
+            derivatives *= picked(jnp.concatenate(parts), [first[e.source] + e.position for e in entries])
         expansion = Expansion(values[0], derivatives[:size], derivatives[size:].reshape(size, size))
         return pull_back(expansion, derive, params) if derive else expansion
 

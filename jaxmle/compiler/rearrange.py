@@ -102,10 +102,10 @@ def _by_labels(to: Scalarizer, eqn: core.JaxprEqn, *operands: np.ndarray) -> np.
 
     def landed(choice: int) -> np.ndarray:
         sources: list[Node] = []
-        args = []
+        args: list[Any] = []
         for i, x in enumerate(operands):
             if i in indices:
-                known = [choice if node in unknown else node.detail for node in x.flat]
+                known: Any = [choice if node in unknown else node.detail for node in x.flat]
                 args.append(np.array(known, eqn.invars[i].aval.dtype).reshape(x.shape))
             else:
                 args.append(_FIRST_LABEL + len(sources) + np.arange(x.size).reshape(x.shape))
@@ -128,7 +128,7 @@ def _by_labels(to: Scalarizer, eqn: core.JaxprEqn, *operands: np.ndarray) -> np.
     return result
 
 
-REARRANGEMENTS: dict[str, Callable[..., Any]] = {
+REARRANGEMENTS: dict[str, Any] = {
     "broadcast_in_dim": _broadcast_in_dim,
     "reshape": _reshape,
     "slice": _slice,

@@ -35,7 +35,7 @@ def _one_sided(eqn: core.JaxprEqn, a: Array, b: Array) -> Any:
 def _with_partials(function: Callable[..., Array], partials: list[Callable[..., Array]]) -> Any:
     wrapped = jax.custom_jvp(function)
 
-    def jvp(args: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    def jvp(args: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Any]:
         moving = [(d, t) for d, t in zip(partials, tangents, strict=True) if not isinstance(t, SymbolicZero)]
         return wrapped(*args), sum(derivative(*args) * tangent for derivative, tangent in moving)
 
@@ -102,8 +102,28 @@ def _restated(eqn: core.JaxprEqn, *args: Array) -> Any:
     return function(*jnp.broadcast_arrays(*args))
 
 
+def _power_slope(x: Array, y: Array) -> Array:
+    at_zero = jnp.where(
+        y == 1, 1.0, jnp.where(y == 2, 2 * x, jnp.where((y < 1) & (y != 0), y * jnp.inf, 0.0))
+    )
+    return jnp.where(x == 0, at_zero, y * _power(x, y) / jnp.where(x == 0, 1.0, x))
+
+
+# JAX's rule raises x to a new power for each order of derivative; this one reuses the value.
+_power: Any = _with_partials(
+    lambda x, y: lax.pow(x, y),
+    [_power_slope, lambda x, y: _power(x, y) * jnp.log(jnp.where(x == 0, 1.0, x))],
+)
+
+
+def _shared_power(eqn: core.JaxprEqn, x: Array, y: Array) -> Any:
+    if isinstance(eqn.invars[1], core.Literal) or any(var.aval.dtype != jnp.float64 for var in eqn.invars):
+        return NotImplemented
+    return _power(*jnp.broadcast_arrays(x, y))
+
+
 def _checked_index(eqn: core.JaxprEqn, operand: Array, *indices: Array) -> Any:
-    """Indexing that gives NaN out of range. JAX takes the nearest element, which merges categories silently."""
+    """Indexing that gives NaN out of range. JAX takes the nearest element, which merges categories."""
     if not jnp.issubdtype(operand.dtype, jnp.floating):
         return NotImplemented
     if eqn.primitive.name == "gather":
@@ -134,6 +154,7 @@ def _for_free_shapes(function: Callable[..., Array]) -> Rule:
 REPAIRS: Mapping[str, Rule] = {
     "max": _one_sided,
     "min": _one_sided,
+    "pow": _shared_power,
     "gather": _checked_index,
     "dynamic_slice": _checked_index,
     "custom_jvp_call": _restated,

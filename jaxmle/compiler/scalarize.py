@@ -135,7 +135,7 @@ class Scalarizer:
         dtype = eqn.outvars[0].aval.dtype
         return each(lambda *nodes: self.graph.apply(name, *nodes, detail=detail, dtype=dtype), *args)
 
-    def _fold(self, op: str, nodes: Sequence[Node]) -> Node:
+    def _fold(self, op: str, nodes: np.ndarray) -> Node:
         if not len(nodes):
             raise Unsupported("an empty reduction")
         detail = None if op in ARITHMETIC else operation(op)

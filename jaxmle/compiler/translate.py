@@ -121,9 +121,9 @@ class Translation:
                 sources.update(eqn.outvars)
         live, reads_data = (eqn.outvars[0] in sources for sources in (self._from_params, self._from_data))
         # Once an operation is left to JAX, so is what follows from it, until parameters meet data.
-        if not (live and reads_data) and any(var not in self._values for var in operands):
-            if not (live and self._has_rows(eqn)):
-                return
+        must_see = live and (reads_data or self._has_rows(eqn))
+        if not must_see and any(var not in self._values for var in operands):
+            return
         try:
             results = self.scalarizer.equation(eqn, [self._read(atom) for atom in eqn.invars])
         except Unsupported:

@@ -29,7 +29,7 @@ _MESSAGES = {
     ),
     Status.UNBOUNDED: (
         "The likelihood grows without limit in {names}: the density collapses onto some rows, so there is no "
-        "estimate. Bound it away from the collapse with interval(), or look for a regular maximum with starts=."
+        "estimate. Bound it away from the collapse with interval(), or seek a regular maximum with starts=."
     ),
     Status.NO_CONVERGENCE: (
         "No maximum was found in {names}. Try a start= nearer the data or several starts=, rescale the data, "
@@ -48,7 +48,7 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def message(status: Status, names: Sequence[str], params: np.ndarray, culprits: np.ndarray) -> str:
-    blamed = np.flatnonzero(culprits) if culprits.any() else np.arange(len(names))
+    blamed = np.flatnonzero(culprits).tolist() or range(len(names))
     values = [f"{names[i]} {'->' if np.isinf(params[i]) else '='} {params[i]:.6g}" for i in blamed]
     return _MESSAGES[status].format(names=_listed([names[i] for i in blamed]), values=_listed(values))
 

@@ -58,7 +58,7 @@ def _random_starts(batch: Batch, first: np.ndarray, count: int) -> np.ndarray:
 
 
 def _preference(ends: np.ndarray) -> np.ndarray:
-    """Best first on the last axis: by log-likelihood among ends that have an estimate, regular ones winning ties."""
+    """Best first on the last axis: by log-likelihood among maxima, regular ones winning ties."""
     status = ends["status"]
     has_estimate = status < Status.UNBOUNDED
     score = np.where(has_estimate, ends["loglik"] - _SAME_LOGLIK * status, 0)

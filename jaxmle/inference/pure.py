@@ -21,6 +21,7 @@ from jaxmle.runtime.intake import BARE, Table, read_table, read_weights
 from jaxmle.runtime.reading import Column, Reading
 from jaxmle.runtime.submission import require_model
 from jaxmle.solver.implicit import maximiser
+from jaxmle.solver.verdict import tail_threshold
 
 
 def _is_traced(value: Any) -> bool:
@@ -64,9 +65,7 @@ def _estimate(space: Space, reading: Reading, data: Dataset, start: Array, fixed
         free = jnp.where(jnp.isfinite(guess), guess, free)
     rows = reading.n if data.weights is None else data.weights.sum()
     used = data._replace(columns=data.columns[: reading.used])
-    return maximiser(
-        space, reading.likelihood, used, free, fixed, NEWTON_STEPS, jnp.minimum(1e-5 * rows, 1.0)
-    )
+    return maximiser(space, reading.likelihood, used, free, fixed, NEWTON_STEPS, tail_threshold(jnp, rows))
 
 
 def estimate(

@@ -16,10 +16,9 @@ from jaxmle.inference.rows import weights_of
 from jaxmle.inference.spread import Spread
 from jaxmle.model.model import Model
 from jaxmle.runtime.batch import Batch
-from jaxmle.runtime.devices import on_every_core, spans
+from jaxmle.runtime.devices import spans
 from jaxmle.runtime.group import Group
 from jaxmle.runtime.intake import Table
-from jaxmle.runtime.program import Program
 from jaxmle.runtime.second_pass.noise import noise_at
 from jaxmle.runtime.submission import plan, read_with
 from jaxmle.solver.status import Status
@@ -39,9 +38,7 @@ def over_groups(batch: Batch, function: Callable[[slice, Group], Any]) -> list[A
         with np.errstate(all="ignore"):
             return function(span, batch.stage(span, span.stop - span.start)[0])
 
-    blocks = spans(batch.count, batch.program.layout.capacity)
-    # A chunked program spreads each pass over the cores itself.
-    return on_every_core(run, blocks) if type(batch.program) is Program else [*map(run, blocks)]
+    return batch.program.each_block(run, batch.count)
 
 
 def digests(batch: Batch) -> np.ndarray:

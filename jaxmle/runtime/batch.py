@@ -13,13 +13,14 @@ import optax
 from jaxmle.compiler.machine import on_cpu
 from jaxmle.model.model import Model
 from jaxmle.runtime import second_pass
-from jaxmle.runtime.devices import block_capacity, on_every_core, require_memory, spans
+from jaxmle.runtime.devices import block_capacity, require_memory
 from jaxmle.runtime.findings import finding_type, regular, without_estimate
 from jaxmle.runtime.group import Group
 from jaxmle.runtime.program import Layout, Program
 from jaxmle.runtime.reading import Column, Reading, read
 from jaxmle.runtime.row_chunks import FEWEST_ROWS, ChunkedProgram
 from jaxmle.solver.status import Status
+from jaxmle.solver.verdict import tail_threshold
 
 # Beyond this many parameters a Hessian costs more than the steps that it saves.
 MOST_FOR_NEWTON = 200
@@ -108,8 +109,7 @@ class Batch:
             start=np.full((count, space.free_size), free),
             fixed=np.full((count, space.size), fixed),
             held=np.full((count, space.free_size), space.held(fixed)),
-            # Rounding error grows with the rows, so a longer dataset must leave a ray sooner.
-            tail=np.minimum(1e-5 * rows, 1.0),
+            tail=tail_threshold(np, rows),
         )
         unfit = rows == 0
         for name in program.reading.columns:
@@ -140,7 +140,7 @@ def fit_datasets(batch: Batch) -> np.ndarray:
 
     def first_pass(span: slice) -> tuple[np.ndarray, np.ndarray]:
         group, unfit = batch.stage(span, span.stop - span.start)
-        points = group.solve(group.start, optimizer=batch.optimizer)
+        points = group.solve(group.start, optimizer=batch.optimizer, from_afar=True)
         with np.errstate(all="ignore"):
             findings[span] = regular(space, points, group.held)
         if unfit.any():
@@ -148,10 +148,7 @@ def fit_datasets(batch: Batch) -> np.ndarray:
         doubtful = np.flatnonzero((points["certified"] == 0) & ~unfit)
         return span.start + doubtful, points[doubtful]
 
-    blocks = spans(batch.count, program.layout.capacity)
-    # A chunked program spreads each pass over the cores itself.
-    run = on_every_core if type(program) is Program else lambda function, tasks: [*map(function, tasks)]
-    left = [found for found in run(first_pass, blocks) if len(found[0])]
+    left = [found for found in program.each_block(first_pass, batch.count) if len(found[0])]
     if left:
         indices, points = (np.concatenate(parts) for parts in zip(*left, strict=True))
         for first in range(0, len(indices), program.layout.capacity):

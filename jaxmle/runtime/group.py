@@ -50,6 +50,7 @@ class Group:
         stop_in_tail: bool = True,
         probe_distance: Any = PROBE_DISTANCE,
         optimizer: Any = None,
+        from_afar: bool = False,
     ) -> np.ndarray:
         """Newton's method from `free`, which may have further axes between the datasets' and the last."""
         jobs = np.empty(free.shape[:-1], self.program.job_type)
@@ -58,6 +59,8 @@ class Group:
         jobs["held"] = self.held[each] if held is None else self.held[each] | held
         jobs["steps"], jobs["probe_distance"] = steps, probe_distance
         jobs["tail"] = self.tail[each] if stop_in_tail else 0
+        if from_afar and optimizer is None:
+            jobs["free"] = self.program.head_start(self.block, jobs)
         return self.program.solve(self.block, jobs.ravel(), optimizer).reshape(jobs.shape)
 
     def losses(self, free: np.ndarray) -> np.ndarray:

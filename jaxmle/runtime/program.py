@@ -16,7 +16,7 @@ from jaxmle.compiler.likelihood import Dataset
 from jaxmle.compiler.machine import compile_for_device, on_cpu, one_kernel
 from jaxmle.compiler.objective import autodiff, build_objective, value_and_gradient
 from jaxmle.model.space import Space
-from jaxmle.runtime.devices import aligned_empty, element, in_sequence, map_block
+from jaxmle.runtime.devices import aligned_empty, element, in_sequence, map_block, on_every_core, spans
 from jaxmle.runtime.reading import Reading
 from jaxmle.solver.problem import Problem, job_type, point_type
 
@@ -56,9 +56,10 @@ class Program:
             self.most_jobs = max(1, min(_ANSWER_BYTES // self.point_type.itemsize, 1024))
         self._own = Dataset(tuple(name not in layout.shared for name in reading.columns), layout.weights == 2)
         self._solver = self._compile(self._solve_one)
-        self._starts = Once(
-            self._per_block(lambda i, block: reading.start(self._pick(block, i)), layout.capacity)
-        )  # type: ignore[misc]
+        start = reading.start
+        self._starts = start and Once(
+            self._per_block(lambda i, block: start(self._pick(block, i)), layout.capacity)
+        )
         self._buffers = threading.local()
         self.descent = functools.lru_cache(4)(self._compile_descent)
 
@@ -67,7 +68,7 @@ class Program:
         return build_objective(self.reading.likelihood, self.reading.n, self.layout.weights > 0, on_cpu())
 
     def stage(self, columns: Mapping[Hashable, np.ndarray], weights: np.ndarray | None) -> Dataset:
-        """Copy a block's datasets to where the solver reads them. The thread's next block takes their place."""
+        """Copy a block's datasets to where the solver reads them, over this thread's previous block."""
 
         def staged(key: Any, values: np.ndarray, dtype: Any, own: bool) -> np.ndarray:
             buffer = self._buffer(
@@ -86,6 +87,7 @@ class Program:
         return block if on_cpu() else jax.device_put(block)
 
     def starts(self, block: Dataset, count: int) -> np.ndarray:
+        assert self._starts is not None
         return np.asarray(self._starts(count, block))[:count]
 
     def solve(self, block: Dataset, jobs: np.ndarray, optimizer: Any = None) -> np.ndarray:
@@ -99,6 +101,14 @@ class Program:
             answers = np.asarray(solver(len(some), requests, block))
             points.view(float).reshape(len(jobs), -1)[first : first + len(some)] = answers[: len(some)]
         return points
+
+    def head_start(self, block: Dataset, jobs: np.ndarray) -> np.ndarray:
+        """Where a first pass should set out from, if there is a cheap way to better the jobs' own starts."""
+        return jobs["free"]
+
+    def each_block(self, function: Callable[[slice], Any], count: int) -> list[Any]:
+        """`function` on each block of a batch of `count` datasets, with every core busy."""
+        return on_every_core(function, spans(count, self.layout.capacity))
 
     def dataset(self, block: Dataset, i: int) -> Dataset:
         """One dataset of a staged block, as the likelihood takes it."""

@@ -214,6 +214,4 @@ def _check_output(likelihood: Likelihood) -> None:
             "or, if the data hold many datasets, use fit_batch."
         )
     if len(shape) > 1:
-        raise ValueError(
-            f"log_likelihood must return a scalar or a vector of contributions, not shape {shape}."
-        )
+        raise ValueError(f"log_likelihood must return a scalar or a vector, not shape {shape}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +20,9 @@ from jaxmle.runtime.program import Once, Program
 from jaxmle.solver.loop import Iterate, advance
 
 FEWEST_ROWS = 2**16
-_CHUNK_ROWS = 1024  # its temporaries stay in the cache
-_CHUNKS_IN_PART = 16  # a part is one task for a thread
+_CHUNK_ROWS = 520  # its columns stay in the cache, and with no power of two they do not evict each other
+_CHUNKS_IN_PART = 32  # a part is one task for a thread
+_PILOT_CHUNKS = 2  # of each part
 
 
 class Parted(NamedTuple):
@@ -77,6 +78,15 @@ class ChunkedProgram(Program):
         requests = jobs.view(float).reshape(len(jobs), -1)
         return np.stack([self._solve_job(block, job) for job in requests]).view(self.point_type)[:, 0]
 
+    def head_start(self, block: Any, jobs: np.ndarray) -> np.ndarray:
+        """Take the early steps on a sample of the rows."""
+        sample = block._replace(parts=[(min(chunks, _PILOT_CHUNKS), part) for chunks, part in block.parts])
+        pilot = self.solve(sample, jobs)
+        return np.where(pilot["certified"][:, None] == 1, pilot["free"], jobs["free"])
+
+    def each_block(self, function: Callable[[slice], Any], count: int) -> list[Any]:
+        return [function(slice(i, i + 1)) for i in range(count)]
+
     def _solve_job(self, block: Parted, job: np.ndarray) -> np.ndarray:
         # The first turn only sets out from the start, so it is given nothing to look at.
         iterate, total, first = self._blank, np.zeros(1 + self.space.size + self.space.size**2), True
@@ -84,8 +94,10 @@ class ChunkedProgram(Program):
             iterate, params, point = self._turn(job, first, iterate, total)
             if iterate.monitor.done:
                 return np.asarray(point)
-            expand = functools.partial(self._expand, params)
-            total, first = sum(on_every_core(lambda part: np.asarray(expand(*part)), block.parts)), False  # noqa: B023
+            total, first = self._pass(np.asarray(params), block.parts), False
+
+    def _pass(self, params: np.ndarray, parts: list[tuple[int, Any]]) -> Any:
+        return sum(on_every_core(lambda part: np.asarray(self._expand(params, *part)), parts))
 
     @functools.cached_property
     def _blank(self) -> Iterate:

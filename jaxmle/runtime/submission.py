@@ -136,4 +136,4 @@ def why_infeasible(batch: Batch) -> str:
         ("" if name is None else f"{name}=") + np.array2string(np.asarray(column[row]), threshold=6)
         for name, column in zip(reading.columns, data.columns, strict=False)
     )
-    return f"No parameters were found that give row {row} ({values}) a finite log-density with the rest. {advice}"
+    return f"No parameters were found at which row {row} ({values}) is possible along with the rest. {advice}"

@@ -71,7 +71,7 @@ def _propose(slope: Array, curvature: Array, scale: Array, radius: Array, longes
         done = inside & ((count == 0) | (size > 0.7) | (high < 1e-12))
         return count + 1, done, damping, low, high, jnp.where(inside, move, best), inverse
 
-    start = (0, False, 0.0, 0.0, 1.1 * enough, downhill / (enough + 1e-300), identity)
+    start: Any = (0, False, 0.0, 0.0, 1.1 * enough, downhill / (enough + 1e-300), identity)
     count, done, *_, move, inverse = lax.while_loop(lambda c: ~c[1] & (c[0] < _MOST_DAMPINGS), attempt, start)
     gain = (move * (downhill - matvec(matrix, move) / 2)).sum()
     return Step(move * unit, gain, done & (count == 1), inverse * unit[:, None] * unit)
@@ -125,7 +125,7 @@ def newton(max_step: Any = jnp.inf) -> optax.GradientTransformationExtraArgs:
 
         point, loss, slope, curvature = (
             jnp.where(accepted | first, new, old)
-            for new, old in zip((trial, value, gradient, hessian), state, strict=False)
+            for new, old in zip((trial, value, gradient, hessian), state[:4], strict=True)
         )
         longest = jnp.broadcast_to(max_step, trial.shape)
         own = jnp.maximum(jnp.abs(diagonal(curvature)), jnp.abs(slope) / longest)

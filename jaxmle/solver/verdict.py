@@ -25,6 +25,11 @@ PROBE_TOLERANCE = 2e-3
 LARGEST_VARIANCE_INFLATION = 1e8
 
 
+def tail_threshold(xp: Any, rows: Any) -> Any:
+    """See `Verdict.tail`. Rounding error grows with the rows, so a longer dataset must leave a ray sooner."""
+    return xp.minimum(1e-5 * rows, 1.0)
+
+
 def _probe_direction(curvature: Array, inverse: Array) -> Array:
     """About one standard error long, with a share of the stiff directions and of the soft ones."""
     size = curvature.shape[0]

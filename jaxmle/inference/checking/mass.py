@@ -46,7 +46,7 @@ def _by_importance(density: Density, draws: np.ndarray) -> tuple[float, float] |
 
 
 def check_mass(density: Density, draws: np.ndarray, dilution: int) -> Check:
-    """`draws` has a row for each draw of the response; `density` takes the same. One in `dilution` is its own."""
+    """`draws` has a row for each response drawn; about one in `dilution` comes from this `density`."""
     values, counts = np.unique(draws, axis=0, return_counts=True)
     unseen, error = _UNLIKELY * dilution * draws.shape[1] / len(draws), 0.0
     if (values == values.round()).all():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def unit_steps(free: np.ndarray, score: np.ndarray) -> np.ndarray:
 def check_derivatives(expand: Expand, free: np.ndarray, moving: np.ndarray, names: Sequence[str]) -> Check:
     """Against central differences. A few draws may disagree, as those next to a kink do."""
     _, score, hessian = expand(free)
-    broken = ~(np.isfinite(score).all(0) & np.isfinite(hessian).all((0, 1)))
+    broken: Any = ~(np.isfinite(score).all(0) & np.isfinite(hessian).all((0, 1)))
     if broken[moving].any():
         listed = ", ".join(names[i] for i in moving if broken[i])
         return Check(

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-7  # a change in the log-likelihood
 
 
 def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The finding for a group of one, and the best point reached. `searched` says that `search` led to `point`."""
+    """The finding for a group of one, and the best point reached. `searched`: `search` led to `point`."""
     small = group.space.free_size <= MOST_FOR_VALUES_ALONE
     for _ in range(_ROUNDS):
         findings, points = settle(group, point[None])
@@ -52,7 +52,7 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
             point, searched = group.solve(found, 0)[0], closed[0]
             continue
         leads += [axes.lowest] * bool(axes.gain > negligible)
-        # A crawl along a bent valley looks like the tail of a ray, so runs go both with that stop and without.
+        # A crawl along a bent valley looks like the tail of a ray, so runs go with that stop and without.
         steps = _PATIENT_STEPS if small else 50
         runs = np.ravel(
             [group.solve(np.array(leads)[None], steps, stop_in_tail=stop) for stop in (True, False)]
@@ -127,7 +127,7 @@ def _tied_to_kinks(point: np.ndarray, axes: Axes) -> np.ndarray:
 
 
 def _flat_direction(group: Group, point: np.ndarray, axes: Axes, negligible: float) -> np.ndarray | None:
-    """Look along the Hessian's softest direction, refitting the other coordinates, for a ridge that stays level."""
+    """Look for a level ridge along the Hessian's softest direction, refitting the other coordinates."""
     free, is_open = point["free"], ~group.held[0]
     unit = np.abs(np.diag(point["curvature"])) ** -0.5
     scaled = (point["curvature"] * unit * unit[:, None])[np.ix_(is_open, is_open)]

@@ -107,7 +107,7 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
 
 
 def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Findings for the limits and the late regular maxima, NO_CONVERGENCE for the rest; and where each got to."""
+    """Findings for limits and late regular maxima, NO_CONVERGENCE for the rest; and where each got to."""
     findings = without_estimate(group.space, len(group))
     checkpoints, points = points, _follow(group, points)
 

@@ -17,9 +17,10 @@ _WAYPOINTS = np.array([13.0, 19, 25, 31, 37])
 
 
 def _noise_along(group: Group, free: np.ndarray, nudge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The noise, from fourth differences (Moré and Wild, "Estimating computational noise", 2011), and the loss.
+    """The noise, from fourth differences, and the loss.
 
-    All points are on one side, so that a kink at `free` is not taken for noise.
+    See Moré and Wild, "Estimating computational noise" (2011). All points are on one side, so that a kink
+    at `free` is not taken for noise.
     """
     losses = group.losses(free[..., None, :] + _POINTS * nudge[..., None, :])
     differences = np.abs(np.diff(losses, 4))

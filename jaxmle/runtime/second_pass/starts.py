@@ -12,7 +12,7 @@ _RUNS_FROM_FEASIBLE = 8
 
 
 def _ever_farther(group: Group) -> Iterator[np.ndarray]:
-    """Rounds of candidates for one dataset, along the axes and in between, over ever more orders of magnitude."""
+    """Rounds of candidates for one dataset, on the axes and between, over ever more orders of magnitude."""
     start, size, generator = group.start[0], group.space.free_size, np.random.default_rng(0)
     for decades in (0.5, 1, 2, 4, 8, 16):
         lengths = generator.uniform(-1, 1, (400, size))
@@ -42,7 +42,7 @@ def best_of(points: np.ndarray) -> np.ndarray:
 
 
 def from_feasible_start(group: Group) -> np.ndarray | None:
-    """For one dataset with no finite likelihood at its start, where Newton's method gets from inside the support."""
+    """For one dataset with no finite likelihood at its start, where Newton's method gets from others."""
     found = []
     for candidates in _ever_farther(group):
         losses = group.losses(candidates[None])[0]
@@ -57,7 +57,7 @@ def from_feasible_start(group: Group) -> np.ndarray | None:
 
 
 def scattered(group: Group, centre: np.ndarray, count: int, spread: np.ndarray | None = None) -> np.ndarray:
-    """`count` starts around each centre, the later ones farther out. A real coordinate is rescaled and shifted."""
+    """`count` starts around each centre, the later ones farther out. `spread` is for real coordinates."""
     generator = np.random.default_rng(count)
     width = np.linspace(0.3, 2, count)[:, None]
     factor, shift = width * generator.standard_normal((2, count, centre.shape[-1]))

@@ -7,6 +7,7 @@ on differences of values, those whose autodiff derivatives are NaN or wrong.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def by_autodiff(group: Group) -> Derivatives:
 
 def by_differences(group: Group) -> Derivatives:
     def derivatives(free: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # Fourth-order central differences along each sum of two axes; an axis added to itself is on the diagonal.
+        # Fourth-order central differences along the mean of each pair of axes, an axis with itself included.
         first, second = np.triu_indices(basis.shape[1])
         offsets = (basis[:, first] + basis[:, second]).T * _DIFFERENCE_STEP / 2
         centre, up, down, far_up, far_down = group.losses(
@@ -74,6 +75,7 @@ def refine(
 
     `unit` is roughly each coordinate's conditional standard error.
     """
+    previous: Any
     basis, previous, loss = np.diag(unit)[:, ~group.held[0]], np.inf, group.losses(free[None])[0]
     for _ in range(200):
         gradient, hessian = derivatives(free, basis)
@@ -92,7 +94,7 @@ def refine(
             and (known | (length > _LONGEST_AXIS / 10)).all()
         ):
             steady = known.all() and np.abs(values - 1).max() < 0.05
-            noise = max(decrement, previous if previous < 1e-3 else 0)
+            noise = float(np.maximum(decrement, previous if previous < 1e-3 else 0))
             if not (steady and _score_agrees(derivatives, free, basis, noise)):
                 break
             point = group.solve((free + move)[None], 0)
