@@ -9,7 +9,7 @@ from family_cases import CASES, student
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
-from test_families import assert_follows
+from test_families import assert_follows, expansion_of
 from test_families_special import assert_maximises
 
 import jaxmle as jm
@@ -55,7 +55,7 @@ def test_censored_rows_have_exact_derivatives_in_far_tails(name):
     def log_prob(flat, x):
         return model.log_prob(model.space.unflatten(flat), {"time": x, "event": 0.0})
 
-    expansion = jax.jit(lambda *at: (log_prob(*at), jax.grad(log_prob)(*at), jax.hessian(log_prob)(*at)))
+    expansion = expansion_of(log_prob)
     for x, *flat in points:
 
         def exact(orders, x=x, flat=flat):

@@ -27,6 +27,20 @@ def truth_of(case):
     return {name: np.array(value) for name, value in case.truth.items()}
 
 
+def expansion_of(function):
+    """The value, gradient and Hessian in the first argument."""
+
+    def gradient(*at):
+        value, slopes = jax.value_and_grad(function)(*at)
+        return slopes, (value, slopes)
+
+    def expansion(*at):
+        hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(*at)
+        return value, slopes, hessian
+
+    return jax.jit(expansion)
+
+
 def test_every_family_has_a_case():
     elsewhere = {"arma", "garch", "linear_gaussian", "multivariate_normal", "regression", "with_predictors"}
     combinators = {"censored", "truncated", "mixture", "zero_inflated", "from_numpyro"}
@@ -68,7 +82,7 @@ def test_derivatives_agree_with_mpmath(case):
     def log_prob(flat, x):
         return model.log_prob(model.space.unflatten(flat), x)
 
-    expansion = jax.jit(lambda *at: (log_prob(*at), jax.grad(log_prob)(*at), jax.hessian(log_prob)(*at)))
+    expansion = expansion_of(log_prob)
     truth = model.space.read_all(case.truth, "truth")
     for x, *flat in [*((x, *truth) for x in case.scipy.ppf([0.1, 0.65, 0.99])), *case.limits]:
 

@@ -43,14 +43,20 @@ def gev() -> Model:
         above, below = hazard_tails(-t)
         return tails_between(~inside & (z < 0), ~inside & (z > 0), (below, above))
 
-    def as_gumbel(x: Array) -> dict[str, Any]:
-        scale = x.std() / GUMBEL_SD  # at shape 0 every value is inside the support
-        return {"loc": x.mean() - np.euler_gamma * scale, "scale": scale, "shape": 0.0}
+    def by_moments(x: Array) -> dict[str, Any]:
+        # Rational fits to the skewness, spread and mean as functions of the shape; exact for the Gumbel.
+        skewness = jnp.clip(((x - x.mean()) ** 3).mean() / x.std() ** 3, -0.5, 4.5)
+        shape = (skewness - 1.1395) / (4.1 + 2 * skewness)
+        scale = x.std() * (1 - 1.3 * shape) / GUMBEL_SD
+        loc = x.mean() - np.euler_gamma * scale / (1 - 1.5 * shape)
+        # Every value must be well inside the support.
+        most = 0.4 * scale / jnp.maximum(loc - x.min(), 0.4 * scale)
+        return {"loc": loc, "scale": scale, "shape": jnp.clip(shape, -0.9 * scale / (x.max() - loc), most)}
 
     def draw(key: Array, size: tuple[int, ...], shape: Array) -> Array:
         return _expanded(-jnp.log(random.exponential(key, size)), shape)
 
-    return location_scale(log_density, tails, draw, as_gumbel, shape=real(0.0))
+    return location_scale(log_density, tails, draw, by_moments, shape=real(0.0))
 
 
 @functools.lru_cache(32)

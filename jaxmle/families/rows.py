@@ -8,6 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmle.compiler.jaxprs import under_rules
+from jaxmle.compiler.machine import CPU_SWAPS, on_cpu
 from jaxmle.model.model import Model
 from jaxmle.numerics.incomplete import Tails
 from jaxmle.numerics.logarithms import as_float
@@ -52,6 +54,11 @@ def start_of(model: Model, data: Any) -> dict[str, Any]:
     return dict(model.start(data)) if model.start else {}
 
 
+def quick(start: Callable[[Any], Params]) -> Callable[[Any], Params]:
+    """A start whose logarithms vectorise on a CPU, where they could otherwise cost more than the fit."""
+    return lambda data: (under_rules(start, CPU_SWAPS) if on_cpu() else start)(data)
+
+
 def univariate(
     log_prob: Callable[[Params, Array], Array],
     log_cdf: Callable[[Params, Array], Tails],
@@ -67,7 +74,7 @@ def univariate(
     return Model(
         lambda params, row: log_prob(params, only_column(row)),
         log_cdf=tails,
-        start=lambda data: start(only_column(data)),
+        start=lambda data: quick(start)(only_column(data)),
         **rest,
     )
 

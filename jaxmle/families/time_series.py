@@ -71,11 +71,11 @@ def _filter(phi: Scalars, theta: Scalars, values: Array, error_of: Callable[...,
 
     Returns each row's prediction and its variance. `error_of(value, prediction, variance)` is its error.
     """
-    size = max(len(phi), len(theta) + 1)
+    size = max(len(phi), len(theta), 1)
     first_variance, *first_gain = (jnp.asarray(x, float) for x in _autocovariances(phi, theta, size))
 
     def ahead(state: Scalars) -> Scalars:
-        return [*state[1:], _combined(phi, state)]
+        return [*state[1:], jnp.asarray(_combined(phi, state), float)]
 
     def step(carry: Any, value: Array) -> Any:
         forecasts, variance, gain, change = carry

@@ -27,8 +27,9 @@ def _reversible(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wrapped.defjvp
     def jvp(args: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
-        slopes = _reversible(jax.jacfwd(function, range(len(args))))(*args)
-        value = wrapped(*args)
+        # The value comes from the same loop as its slopes, so that any order needs one loop.
+        both = jax.jacfwd(lambda *args: (function(*args),) * 2, range(len(args)), has_aux=True)
+        slopes, value = _reversible(both)(*args)
         return value, jax.tree.map(
             lambda _, own: sum(slope * tangent for slope, tangent in zip(own, tangents, strict=True)),
             value,

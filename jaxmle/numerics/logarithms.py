@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
@@ -14,7 +15,7 @@ from jaxmle.numerics.gamma import HALF_LOG_TWO_PI, STIRLING_FROM, stirling_remai
 
 LOG_HALF = -math.log(2)
 _SERIES_BELOW = 0.004  # the plain quotient's second derivative loses 1e-16 / u²
-_LOG1P_RATIO = [(-1) ** k / (k + 1) for k in range(8)]
+_LOG1P_RATIO_BEND = [(-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(6)]
 _EXPM1_RATIO = [1 / math.factorial(k + 1) for k in range(7)]
 # log Γ((ν + 1) / 2) - log Γ(ν / 2) - log √(ν / 2) in odd powers of 1 / ν; error 1e-17 from ν = 30.
 _STUDENT_SERIES = (-1 / 4, 1 / 24, -1 / 20, 17 / 112, -31 / 36, 691 / 88)
@@ -32,12 +33,31 @@ def log1mexp(x: ArrayLike) -> Array:
     return jnp.where(far, jnp.log1p(-jnp.exp(jnp.where(far, x, -1.0))), jnp.where(certain, -jnp.inf, near))
 
 
+def _log1p_ratio_expansion(u: Array) -> tuple[Array, Array, Array]:
+    """The value and two derivatives. Differentiating u f = log(1 + u) ties each to the next."""
+    small = jnp.abs(u) < _SERIES_BELOW
+    tiny, over, pole = jnp.where(small, u, 0.0), 1 / jnp.where(small, 1.0, u), 1 / (1 + u)
+    value = jnp.log1p(u) * over
+    slope = (pole - value) * over
+    near_bend = polynomial(tiny, _LOG1P_RATIO_BEND)
+    near_slope = (pole * pole + tiny * near_bend) * -0.5
+    return (
+        jnp.where(small, pole - tiny * near_slope, value),
+        jnp.where(small, near_slope, slope),
+        jnp.where(small, near_bend, -(pole * pole + 2 * slope) * over),
+    )
+
+
+# Stated derivatives cost a third of what differentiating the series would.
+_log1p_ratio = jax.custom_jvp(lambda u: _log1p_ratio_expansion(u)[0])
+_log1p_ratio_slope = jax.custom_jvp(lambda u: _log1p_ratio_expansion(u)[1])
+_log1p_ratio.defjvp(lambda u, du: (_log1p_ratio(*u), du[0] * _log1p_ratio_slope(*u)))
+_log1p_ratio_slope.defjvp(lambda u, du: (_log1p_ratio_slope(*u), du[0] * _log1p_ratio_expansion(*u)[2]))
+
+
 def log1p_ratio(u: ArrayLike) -> Array:
     """log(1 + u) / u, which is 1 at 0."""
-    u = as_float(u)
-    small = jnp.abs(u) < _SERIES_BELOW
-    apart = jnp.where(small, 1.0, u)
-    return jnp.where(small, polynomial(jnp.where(small, u, 0.0), _LOG1P_RATIO), jnp.log1p(apart) / apart)
+    return _log1p_ratio(as_float(u))
 
 
 def expm1_ratio(u: ArrayLike) -> Array:

@@ -47,13 +47,13 @@ def draw_density(
         handles += ax.plot(grid, curve, color=_CURVES[i % len(_CURVES)], **style)
     peak = max(np.max(curve, initial=0, where=np.isfinite(curve)) for curve in curves.values())
     ax.set_ylim(
-        0, 1.08 * np.clip(peak, heights.max(), 2.5 * heights.max())
+        0, 1.25 * np.clip(peak, heights.max(), 2.5 * heights.max())
     )  # a pole must not flatten the rest
     if masses:
         ax.xaxis.get_major_locator().set_params(integer=True)
     outside = np.count_nonzero((values < edges[0]) | (values > edges[-1]))
     data = f"data ({outside:,} outside the plot)" if outside else "data"
-    for text in ax.legend(handles, [data, *curves], frameon=False).get_texts():
+    for text in ax.legend(handles, [data, *curves], frameon=False, loc="upper right").get_texts():
         text.set_parse_math(False)
     _label(ax, "Density", name, "probability" if masses else "density")
 
@@ -70,4 +70,6 @@ def draw_residuals(ax: Any, against: np.ndarray, residuals: np.ndarray, name: st
     for level, style in [(0, "-"), (-1.96, ":"), (1.96, ":")]:
         ax.axhline(level, color=_GUIDE, linewidth=1, linestyle=style)
     _points(ax, against, residuals)
+    if against.dtype.kind == "f":
+        ax.locator_params("x", nbins=5)
     _label(ax, "Quantile residuals", name, "quantile residual")

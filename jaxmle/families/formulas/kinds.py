@@ -96,9 +96,7 @@ def tobit(left: float | None = 0.0, right: float | None = None) -> Kind:
     return dataclasses.replace(latent, model=model, centre=mean, back=lambda x: jnp.clip(x, low, high))
 
 
-def _binary(
-    cdf: Callable[[Array], Array], log_cdf: Callable[[Array], Array], slope: float, trials: bool
-) -> Kind:
+def _binary(cdf: Callable[[Array], Array], log_cdf: Callable[[Array], Array], trials: bool) -> Kind:
     def one(p: Params, y: Array) -> Array:
         return where_possible(is_count(y, 1), log_cdf((2 * y - 1) * p["eta"]))
 
@@ -109,15 +107,15 @@ def _binary(
 
     family = discrete.binomial("trials") if trials else discrete.bernoulli()
     model = _restated(family, lambda p: {"p": cdf(p["eta"])}, many if trials else one)
-    return Kind(model, cdf, target=None if trials else lambda y: (y - 0.5) / slope, support=_COUNTS)
+    return Kind(model, cdf, support=_COUNTS)  # concave, and no start from the data repays its cost
 
 
 def logistic(trials: bool = False) -> Kind:
-    return _binary(expit, log_expit, 1 / 5, trials)
+    return _binary(expit, log_expit, trials)
 
 
 def probit(trials: bool = False) -> Kind:
-    return _binary(ndtr, log_ndtr, 1 / 3, trials)
+    return _binary(ndtr, log_ndtr, trials)
 
 
 def poisson() -> Kind:
@@ -232,7 +230,7 @@ def _of_levels(
         discrete.categorical(levels),
         lambda p: {"p": jnp.exp(jnp.stack(log_masses(p), -1))},
         lambda p, y: where_possible(is_count(y, levels - 1), log_prob(p, y)),
-        lambda y: start(shares(y)),
+        start and (lambda y: start(shares(y))),
         **params,
     )
     return Kind(model, expit, log_odds, support=_COUNTS)
@@ -253,7 +251,7 @@ def multinomial(levels: int) -> Kind:
         levels,
         lambda p: [eta - log_total(p) for eta in (jnp.zeros(()), *jnp.unstack(p["eta"], axis=-1))],
         lambda p, y: _picked(y, p["eta"], 1) - log_total(p),
-        lambda shares: {"eta": jnp.log(shares[1:] / shares[0])},
+        None,
         eta=real(np.zeros(levels - 1)),
     )
 

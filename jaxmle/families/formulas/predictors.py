@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxmle.families.rows import Params, density_of, require_rows, start_of
+from jaxmle.families.rows import Params, density_of, quick, require_rows, start_of
 from jaxmle.model.declarations import Declaration, real
 from jaxmle.model.model import Model
 from jaxmle.model.space import suggestion
@@ -20,6 +20,7 @@ from jaxmle.numerics.linalg import diagonal, invert_positive_definite, matvec
 from jaxmle.runtime.simulation import whole_number
 
 Columns = int | Sequence[str]
+_MOST_IN_ONE_PASS = 8
 _RIDGE = 1e-11  # relative to each column's size; keeps the start finite where columns are collinear
 
 
@@ -89,11 +90,26 @@ class Predictor:
 
     def least_squares(self, data: Any, target: Array) -> Array:
         """The coefficients whose predictor is nearest to `target`, which has the rows last."""
-        design = data[self.design].T
-        gram = (design[:, None] * design).sum(-1)
+        design = data[self.design]
+        targets = jnp.broadcast_to(target - self.offset(data), (*self.shape[:-1], len(design)))
+        moments = _cross_products(design, targets.reshape(-1, len(design)))
+        gram = moments[: self.width]
         ridge = jnp.where(diagonal(gram) > 0, _RIDGE * diagonal(gram), 1.0)
         inverse, _ = invert_positive_definite(gram + ridge * np.eye(self.width))
-        return matvec(inverse, ((target - self.offset(data))[..., None, :] * design).sum(-1)[..., None, :])
+        return matvec(inverse, moments[self.width :, None]).reshape(self.shape)
+
+
+def _cross_products(design: Array, targets: Array) -> Array:
+    """XᵀX on top of YᵀX. For few columns, one pass with many sums is several times quicker than a product."""
+    width = design.shape[1]
+    if width + len(targets) > _MOST_IN_ONE_PASS:
+        return jnp.concatenate([design.T @ design, targets @ design])
+    columns = [*design.T, *targets]
+    pairs = [(i, j) for i in range(len(columns)) for j in range(min(i + 1, width))]
+    products = [lax.stop_gradient(columns[i] * columns[j]) for i, j in pairs]
+    sums = lax.reduce(products, [0.0] * len(pairs), lambda a, b: jax.tree.map(lax.add, a, b), [0])
+    by_pair = dict(zip(pairs, sums, strict=True))
+    return jnp.array([[by_pair[max(i, j), min(i, j)] for j in range(width)] for i in range(len(columns))])
 
 
 def read_columns(columns: Any, name: str) -> Columns:
@@ -183,6 +199,8 @@ class Linked:
                 beta = predictor.least_squares(data, self.target(y))
                 fitted = matvec(data[predictor.design], beta) + predictor.offset(data)
                 guess |= self.rest(y, fitted) if self.rest else {}
+            elif name not in guess and not predictor.declaration.start.any():
+                continue  # the coefficients' own start, 0, is the declared one
             else:
                 level = predictor.linked(guess.get(name, predictor.declaration.start))
                 beta = predictor.least_squares(data, level[..., None])
@@ -199,7 +217,7 @@ class Linked:
             params={p.coefficients: real(np.zeros(p.shape)) for p in predictors}
             | {name: inner.params[name] for name in self.kept},
             sample=inner.sample and self.sample,
-            start=self.start,
+            start=quick(self.start) if self.target or inner.start or not self.broadcasts else None,
             log_cdf=self.log_cdf if inner.has_cdf else None,
             discrete=inner.discrete,
             response=self.response,
