@@ -18,7 +18,7 @@ from jaxmle.numerics import random
 from jaxmle.numerics.gamma import HALF_LOG_TWO_PI
 from jaxmle.runtime.simulation import whole_number
 
-_MOST_UNROLLED = 5  # beyond this the likelihood has too many parameters to become one kernel anyway
+_MOST_UNROLLED = 4  # beyond this, plain arithmetic takes too long to compile
 
 
 def _by_conditioning(deviation: Array, cov: Array) -> Array:

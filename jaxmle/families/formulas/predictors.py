@@ -92,19 +92,21 @@ class Predictor:
         """The coefficients whose predictor is nearest to `target`, which has the rows last."""
         design = data[self.design]
         targets = jnp.broadcast_to(target - self.offset(data), (*self.shape[:-1], len(design)))
-        moments = _cross_products(design, targets.reshape(-1, len(design)))
-        gram = moments[: self.width]
-        ridge = jnp.where(diagonal(gram) > 0, _RIDGE * diagonal(gram), 1.0)
-        inverse, _ = invert_positive_definite(gram + ridge * np.eye(self.width))
+        targets = targets.reshape(-1, len(design))
+        if self.width + len(targets) > _MOST_IN_ONE_PASS:
+            return jnp.linalg.solve(_ridged(design.T @ design), (targets @ design).T).T.reshape(self.shape)
+        moments = _cross_products(design, targets)
+        inverse, _ = invert_positive_definite(_ridged(moments[: self.width]))
         return matvec(inverse, moments[self.width :, None]).reshape(self.shape)
 
 
+def _ridged(gram: Array) -> Array:
+    return gram + jnp.where(diagonal(gram) > 0, _RIDGE * diagonal(gram), 1.0) * np.eye(len(gram))
+
+
 def _cross_products(design: Array, targets: Array) -> Array:
-    """XᵀX on top of YᵀX. For few columns, one pass with many sums is several times quicker than a product."""
-    width = design.shape[1]
-    if width + len(targets) > _MOST_IN_ONE_PASS:
-        return jnp.concatenate([design.T @ design, targets @ design])
-    columns = [*design.T, *targets]
+    """XᵀX on top of YᵀX, as one pass with many sums: for few columns, far quicker than a product."""
+    width, columns = design.shape[1], [*design.T, *targets]
     pairs = [(i, j) for i in range(len(columns)) for j in range(min(i + 1, width))]
     products = [lax.stop_gradient(columns[i] * columns[j]) for i, j in pairs]
     sums = lax.reduce(products, [0.0] * len(pairs), lambda a, b: jax.tree.map(lax.add, a, b), [0])
