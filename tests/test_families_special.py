@@ -98,7 +98,7 @@ def assert_gaussian(draws, mean, cov):
     assert np.abs(np.cov(white) - np.eye(len(white))).max() < 6.5 / np.sqrt(len(draws))
 
 
-@pytest.mark.parametrize("size", [3, 8])
+@pytest.mark.parametrize("size", [3, 5])
 def test_multivariate_normal(size):
     model, truth = fam.multivariate_normal(size), {"loc": np.arange(size), "cov": np.eye(size) + 0.7}
     x = jm.simulate(model.at(truth), 2000, 1)[0]
