@@ -9,7 +9,7 @@ from family_cases import CASES, student
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
-from test_families import assert_follows, expansion_of
+from test_families import assert_derivatives, assert_follows
 from test_families_special import assert_maximises
 
 import jaxmle as jm
@@ -55,25 +55,7 @@ def test_censored_rows_have_exact_derivatives_in_far_tails(name):
     def log_prob(flat, x):
         return model.log_prob(model.space.unflatten(flat), {"time": x, "event": 0.0})
 
-    expansion = expansion_of(log_prob)
-    for x, *flat in points:
-
-        def exact(orders, x=x, flat=flat):
-            with mp.workdps(50):
-                return float(
-                    mp.diff(
-                        lambda *p: formula(mp.mpf(x), *p), [*map(mp.mpf, flat)], orders, h=mp.mpf("1e-12")
-                    )
-                )
-
-        unit = np.eye(len(flat), dtype=int)
-        expected = (
-            exact([0] * len(flat)),
-            [exact(i) for i in unit],
-            [[exact(i + j) for i in unit] for j in unit],
-        )
-        for found, wanted in zip(expansion(np.array(flat, float), float(x)), expected, strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-8, atol=1e-12, err_msg=f"at {x}, {flat}")
+    assert_derivatives(log_prob, formula, points, digits=48, atol=1e-12)
 
 
 _gamma_tails, _beta_tails = jax.jit(gamma_tails), jax.jit(beta_tails)

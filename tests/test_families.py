@@ -27,18 +27,26 @@ def truth_of(case):
     return {name: np.array(value) for name, value in case.truth.items()}
 
 
-def expansion_of(function):
-    """The value, gradient and Hessian in the first argument."""
+def assert_derivatives(log_prob, formula, points, digits, atol):
+    """At each (x, *params), the value, gradient and Hessian are mpmath's differences of the formula."""
 
     def gradient(*at):
-        value, slopes = jax.value_and_grad(function)(*at)
+        value, slopes = jax.value_and_grad(log_prob)(*at)
         return slopes, (value, slopes)
 
-    def expansion(*at):
-        hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(*at)
-        return value, slopes, hessian
+    def exact(x, flat, orders):
+        with mp.workdps(digits):
+            x, *flat = (mp.mpf(float(value)) for value in (x, *flat))
+            return float(mp.diff(lambda *p: formula(x, *p), flat, orders, h=mp.mpf(10) ** -(digits // 4)))
 
-    return jax.jit(expansion)
+    expansion = jax.jit(jax.jacfwd(gradient, has_aux=True))
+    for x, *flat in points:
+        unit = np.eye(len(flat), dtype=int)
+        hessian, (value, slopes) = expansion(np.array(flat, float), float(x))
+        orders = [0 * unit[0], *unit, *(i + j for i in unit for j in unit)]
+        expected = [exact(x, flat, order) for order in orders]
+        found = [value, *slopes, *hessian.ravel()]
+        np.testing.assert_allclose(found, expected, rtol=1e-8, atol=atol, err_msg=f"at {x}, {flat}")
 
 
 def test_every_family_has_a_case():
@@ -82,25 +90,9 @@ def test_derivatives_agree_with_mpmath(case):
     def log_prob(flat, x):
         return model.log_prob(model.space.unflatten(flat), x)
 
-    expansion = expansion_of(log_prob)
     truth = model.space.read_all(case.truth, "truth")
-    for x, *flat in [*((x, *truth) for x in case.scipy.ppf([0.1, 0.65, 0.99])), *case.limits]:
-
-        def exact(orders, x=x, flat=flat):
-            with mp.workdps(120):
-                at = [mp.mpf(float(v)) for v in flat]
-                return float(
-                    mp.diff(lambda *p: case.formula(mp.mpf(float(x)), *p), at, orders, h=mp.mpf("1e-35"))
-                )
-
-        unit = np.eye(len(flat), dtype=int)
-        expected = (
-            exact([0] * len(flat)),
-            [exact(i) for i in unit],
-            [[exact(i + j) for i in unit] for j in unit],
-        )
-        for found, wanted in zip(expansion(np.array(flat, float), float(x)), expected, strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-8, atol=1e-13, err_msg=f"at {x}, {flat}")
+    points = [*((x, *truth) for x in case.scipy.ppf([0.1, 0.65, 0.99])), *case.limits]
+    assert_derivatives(log_prob, case.formula, points, digits=140, atol=1e-13)
 
 
 def assert_follows(values, peer, discrete):

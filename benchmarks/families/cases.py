@@ -10,7 +10,7 @@ import scipy.stats as sp
 import statsmodels.api as sm
 from arch import arch_model
 from jax.scipy import stats
-from jax.scipy.special import expit
+from jax.scipy.special import expit, gammaln
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
@@ -108,6 +108,12 @@ def regression(name, log_prob, peer=(), truth=None, **params):
         params=COEFFICIENTS | params,
     )
     return Case(fam.regression(name, BETA.size), {"beta": BETA} | (truth or {}), user, *peer)
+
+
+def beta_by_mean(y, eta, phi):
+    # `stats.beta.logpdf` is too inexact from b = 8 for its fits to be judged by their log-likelihood.
+    a, b = expit(eta) * phi, expit(-eta) * phi
+    return (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y) + gammaln(phi) - gammaln(a) - gammaln(b)
 
 
 def zero_inflated(y, eta, zero):
@@ -293,7 +299,7 @@ CASES = {
     ),
     "beta_regression": regression(
         "beta",
-        lambda y, eta, phi: stats.beta.logpdf(y, expit(eta) * phi, expit(-eta) * phi),
+        beta_by_mean,
         by_statsmodels(BetaModel, disp=0),
         {"phi": 10.0},
         phi=POSITIVE,
