@@ -186,6 +186,25 @@ def test_unseen_category(unseen):
     fit = verdict(model, y)
     assert fit.status == Status.BOUNDARY
     assert_allclose(fit.params["p"], np.bincount(y, minlength=3) / 20, atol=1e-8)
+    assert blamed(fit) == [f"p[{unseen}]"]
+    assert_allclose(np.delete(fit.se["p"], unseen), np.sqrt(0.25 * 0.75 / 20), rtol=1e-5)
+
+
+def test_an_error_that_collapses_in_the_limit_is_withheld():
+    def skew_normal(p, x):
+        z = (x - p["loc"]) / p["scale"]
+        return jnp.log(2 / p["scale"]) + stats.norm.logpdf(z) + stats.norm.logcdf(p["skew"] * z)
+
+    x = np.abs(np.random.default_rng(0).normal(size=30))
+    fit = verdict(jm.Model(skew_normal, params={**LOC_SCALE, "skew": 1.0}), x)
+    assert (fit.status, fit.params["skew"]) == (Status.DIVERGED, np.inf)
+    assert np.isnan(fit.se["loc"])
+
+
+def test_covariance_of_too_few_rows_is_unbounded():
+    params = {"mean": np.zeros(3), "S": jm.covariance(np.eye(3))}
+    model = jm.Model(lambda p, y: stats.multivariate_normal.logpdf(y, p["mean"], p["S"]), params=params)
+    assert jm.fit_batch(model, np.random.default_rng(0).normal(size=(1, 3, 3))).status == Status.UNBOUNDED
 
 
 def test_variance_component_at_zero():

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.special
 import scipy.stats
 from hypothesis import given, settings
@@ -255,6 +256,15 @@ def test_errors_are_right_though_autodiff_is_not(square):
     fit = converged(model, x)
     assert_allclose(fit.flat.params, [x.mean(), x.std()], rtol=1e-6)
     assert_allclose(fit.flat.se, x.std() / np.sqrt([50, 100]), rtol=1e-5)
+
+
+def test_a_stopped_gradient_does_not_move_the_estimate():
+    x = np.random.default_rng(7).normal(2, 1, 50)
+    model = jm.Model(
+        lambda p, x: stats.norm.logpdf(x, p["m"], jax.lax.stop_gradient(jnp.exp(p["m"]))), params={"m": 0.0}
+    )
+    best = scipy.optimize.minimize_scalar(lambda m: -scipy.stats.norm.logpdf(x, m, np.exp(m)).sum())
+    assert converged(model, x).params["m"] == pytest.approx(best.x, abs=1e-6)
 
 
 @pytest.mark.parametrize("padding", [0.0, np.nan, -np.inf])

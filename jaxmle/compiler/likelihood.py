@@ -66,10 +66,13 @@ class Likelihood:
 
     @property
     def has_own_derivatives(self) -> bool:
-        """Whether the user has written a derivative rule, so that the score may not be the slope."""
-        return any(
-            eqn.primitive.name in CUSTOM_CALLS and not is_from_library(eqn)
-            for eqn in all_equations(self.closed.jaxpr, lambda eqn: eqn.primitive.name not in CUSTOM_CALLS)
+        """Whether the user has overridden autodiff somewhere, so that the score may not be the slope."""
+        equations = list(all_equations(self.closed.jaxpr, lambda eqn: eqn.primitive.name not in CUSTOM_CALLS))
+        names = [eqn.primitive.name for eqn in equations]
+        # `logsumexp` and its kin stop the gradient of a maximum, which cancels out anyway.
+        stops_gradient = names.count("stop_gradient") > names.count("reduce_max")
+        return stops_gradient or any(
+            e.primitive.name in CUSTOM_CALLS and not is_from_library(e) for e in equations
         )
 
     def contributions(self, params: Array, columns: Sequence[Array]) -> Array:

@@ -18,6 +18,7 @@ from jaxmle.compiler.rearrange import REARRANGEMENTS
 
 MOST_ELEMENTS = 2_500
 MOST_UNROLLED = 64
+_LARGEST_FACTORED = 3
 
 # The graph and its differentiation know these by name.
 ARITHMETIC = {"add", "sub", "mul", "div", "neg", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"}
@@ -216,6 +217,18 @@ class Scalarizer:
         result_shape = eqn.outvars[0].aval.shape
         shape = (*result_shape, *(eqn.invars[0].aval.shape[axis] for axis in summed_a))
         return self._reduce("add", each(self.graph.mul, a, b), shape, range(len(result_shape), len(shape)))
+
+    def on_cholesky(self, eqn: core.JaxprEqn, a: np.ndarray) -> np.ndarray:
+        if a.ndim != 2 or len(a) > _LARGEST_FACTORED:
+            raise Unsupported("a large factorization")
+        graph, factor = self.graph, np.full(a.shape, self.graph.zero, object)
+        for i, j in zip(*np.tril_indices(len(a)), strict=True):
+            rest = a[i, j]
+            for k in range(j):
+                rest = graph.apply("sub", rest, graph.mul(factor[i, k], factor[j, k]))
+            diagonal = graph.apply("sqrt", rest, detail=operation("sqrt"))
+            factor[i, j] = diagonal if i == j else graph.apply("div", rest, factor[j, j])
+        return factor
 
     def on_triangular_solve(self, eqn: core.JaxprEqn, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         params, graph = eqn.params, self.graph

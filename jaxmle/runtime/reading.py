@@ -210,7 +210,7 @@ def _check_output(likelihood: Likelihood) -> None:
     shape = likelihood.output_shape
     if likelihood.by_row and shape != ():
         raise ValueError(
-            f"log_prob must return a scalar for one row, but returns shape {shape}. Sum over the row's parts; "
+            f"log_prob must return a scalar for one row, but returns shape {shape}. Sum its parts; "
             "or, if the data hold many datasets, use fit_batch."
         )
     if len(shape) > 1:

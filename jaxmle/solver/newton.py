@@ -57,10 +57,12 @@ def _propose(slope: Array, curvature: Array, scale: Array, radius: Array, longes
     enough = _norm(downhill) / damped_radius + _norm(downhill * unit / longest) + _norm(matrix.ravel())
 
     def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, _, damping, low, high, best, _ = carry
+        count, _, damping, low, high, best, best_gain, _ = carry
         inverse, positive = invert_positive_definite(matrix + damping * identity)
         move = matvec(inverse, downhill)
         length = _norm(move)
+        gain = ((move * downhill).sum() + damping * length**2) / 2
+        positive &= gain >= 0  # rounding can pass a singular matrix
         size = length / jnp.where(count == 0, radius, damped_radius)
         size = jnp.maximum(size, (jnp.abs(move) * unit / longest).max())
         inside = positive & (size <= 1.1)
@@ -69,11 +71,14 @@ def _propose(slope: Array, curvature: Array, scale: Array, radius: Array, longes
         between = jnp.maximum(jnp.sqrt(low * high), 0.03 * high)
         damping = jnp.where(positive & (aimed > low) & (aimed < high), aimed, between)
         done = inside & ((count == 0) | (size > 0.7) | (high < 1e-12))
-        return count + 1, done, damping, low, high, jnp.where(inside, move, best), inverse
+        best, best_gain = jnp.where(inside, move, best), jnp.where(inside, gain, best_gain)
+        return count + 1, done, damping, low, high, best, best_gain, inverse
 
-    start: Any = (0, False, 0.0, 0.0, 1.1 * enough, downhill / (enough + 1e-300), identity)
-    count, done, *_, move, inverse = lax.while_loop(lambda c: ~c[1] & (c[0] < _MOST_DAMPINGS), attempt, start)
-    gain = (move * (downhill - matvec(matrix, move) / 2)).sum()
+    cautious = downhill / (enough + 1e-300)
+    start: Any = (0, False, 0.0, 0.0, 1.1 * enough, cautious, (cautious * downhill).sum() / 2, identity)
+    count, done, *_, move, gain, inverse = lax.while_loop(
+        lambda c: ~c[1] & (c[0] < _MOST_DAMPINGS), attempt, start
+    )
     return Step(move * unit, gain, done & (count == 1), inverse * unit[:, None] * unit)
 
 

@@ -54,16 +54,18 @@ def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
     def at(values: np.ndarray, rung: np.ndarray) -> np.ndarray:
         return np.take_along_axis(values, np.clip(rung, 0, len(_RUNGS) - 1)[..., None], -1)[..., 0]
 
-    rung = first(rise > np.maximum(_NOTICEABLE, 1e3 * noise)[:, None, None, None])
+    noticeable = np.maximum(_NOTICEABLE, 1e3 * noise)[:, None, None]
+    rung = first(rise > noticeable[..., None])
     # Far enough out any formula overflows, which is no sign that the loss rises.
     level = np.abs(at(rise, rung - 1)) < 1e-7
     rises = (rung < len(_RUNGS)) & ~(level & (rung > len(_FINE) + 4) & np.isinf(at(rise, rung)))
-    nearest, bend = rung.min(-1), rise.sum(-2)
+    bend = rise.sum(-2)  # the slope cancels
+    nearest = first(np.abs(bend) > noticeable)
     growth = [at(bend, nearest - k) / at(bend, nearest - k - 1) for k in (0, 1)]
     steps = [at(offsets[:, :, 1], nearest - k) / at(offsets[:, :, 1], nearest - k - 1) for k in (0, 1)]
     # A parabola grows with the square of the step, and a flatter smooth maximum with a higher power.
     smooth = [(g > 0.75 * step**2) & (g < 1.25 * step**4) for g, step in zip(growth, steps, strict=True)]
-    parabolic = (smooth[0] | smooth[1]) & (at(bend, nearest - 2) > 3 * noise[:, None])
+    parabolic = (smooth[0] | smooth[1]) & (np.abs(at(bend, nearest - 2)) > 3 * noise[:, None])
 
     reach = at(np.abs(offsets), first(rise > 0.5) - 1).max(-1)
     listed = rise.reshape(len(free), -1)

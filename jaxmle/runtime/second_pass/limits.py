@@ -82,9 +82,8 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
 
     findings = regular(space, trail[:, 2], group.held)
     findings["loglik"] = -_extrapolated(trail["loss"])
-    findings["cov"] = _extrapolated(
-        np.stack([regular(space, trail[:, i], group.held)["cov"] for i in range(3)], 1)
-    )
+    covariances = np.stack([regular(space, trail[:, i], group.held)["cov"] for i in range(3)], 1)
+    findings["cov"] = _extrapolated(covariances)
     limit = np.where(running, free[:, 2], _extrapolated(free + trail["move"]))
     leap = np.where(running, later, 0.0)
     leap /= np.abs(leap).max(-1, keepdims=True)
@@ -100,8 +99,14 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
     infinite = np.isinf(ends)
     diverged = infinite.any(-1)
     findings["status"] = np.where(diverged, Status.DIVERGED, Status.BOUNDARY)
-    findings["culprits"] = np.where(diverged[:, None], infinite, space.affected(running))
-    withhold_errors(findings, space.affected(fading))
+    # An error that grows or collapses along the ray has no limit to report.
+    first, last = (np.diagonal(covariances[:, i], 0, -2, -1) for i in (0, 2))
+    unsteady = (last > 1.5 * first) | (first > 1.5 * last) | infinite
+    at_end = space.affected(running)
+    # A tie between ordered elements, or a singular matrix, shows in no one element's error.
+    at_end = np.where((at_end & unsteady).any(-1, keepdims=True), at_end & unsteady, at_end)
+    findings["culprits"] = np.where(diverged[:, None], infinite, at_end)
+    withhold_errors(findings, unsteady | at_end | (space.elementwise and fading))
     findings[~on_ray] = without_estimate(space, 1)
     return findings
 

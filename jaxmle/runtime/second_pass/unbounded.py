@@ -8,6 +8,7 @@ from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass.noise import HOPELESS, NOISY, noise_at
 
 _EVEN = np.linspace(0.85, 0.0, 8)  # the share of the journey that is still to go
+_FAR = 12  # for a logarithm
 _BEFORE_NOISE = 24  # a logarithm's journey that formulas commonly survive
 _DECADES = 10.0 ** -np.arange(2.0, 13, 1.5)
 
@@ -15,11 +16,14 @@ _DECADES = 10.0 ** -np.arange(2.0, 13, 1.5)
 def has_broken_down(group: Group, points: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Whether the search went on until floating point gave out."""
     free, slope = points["free"], np.abs(points["slope"])
-    extreme = np.where(group.space.logarithmic, np.abs(free - group.start) > 25, np.abs(free) > 1e30)
-    few_ulp = 1e-15 * (free * ~group.held)[:, None] * np.eye(free.shape[-1])
-    rise = (
-        group.losses(free[:, None, None] + np.stack([few_ulp, -few_ulp], 1)) - points["loss"][:, None, None]
-    )
+    journey, identity = free - group.start, np.eye(free.shape[-1])
+    few_ulp = 1e-15 * (free * ~group.held)[:, None] * identity
+    offsets = np.stack([few_ulp, -few_ulp, _FAR * np.sign(journey)[:, None] * identity], 1)
+    rise = group.losses(free[:, None, None] + offsets) - points["loss"][:, None, None]
+    rise, onward = rise[:, :2], rise[:, 2]
+    # A long way out, still sloping, and with nothing but more of the same or overflow ahead.
+    extreme = (np.abs(journey) > _FAR) & ((onward < 10) | np.isinf(onward))
+    extreme = np.where(group.space.logarithmic, extreme, np.abs(free) > 1e30)
     pinned = (rise.min(1) > 0.05 + 10 * noise[:, None]) & np.isfinite(rise).any(1)
     return ((extreme & ~(slope < 0.05)) | pinned | (slope > 1e100)).any(-1) | (noise > HOPELESS)
 
