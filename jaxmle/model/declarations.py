@@ -177,29 +177,29 @@ class Covariance(Declaration):
     def logarithmic(self) -> np.ndarray:
         return np.equal(*np.tril_indices(self.shape[0]))
 
-    def _factor(self, xp: Any, free: Any, fixed: Any) -> tuple[Any, Any]:
-        """The factor and its square, flattened. Whole columns keep the compiled code short."""
-        rows, columns, square = np.arange(self.shape[0]), [], xp.zeros(self.shape)
-        for j in rows:
-            given, own = fixed[..., j :: len(rows)], free[..., rows * (rows + 1) // 2 + np.minimum(rows, j)]
-            is_open = xp.isnan(given) | (rows < j)
-            rest = xp.where(is_open, 1.0, given - square[..., j])
-            pivot = xp.where(is_open[..., j], xp.exp(own[..., j]), xp.sqrt(rest[..., j]))[..., None]
-            below = xp.where(is_open, own, rest / xp.where(is_open | (rows == j), 1.0, pivot))
-            columns.append(xp.where(rows > j, below, xp.where(rows == j, pivot, 0.0)))
-            square = square + columns[-1][..., None] * columns[-1][..., None, :]
-        flat = (*square.shape[:-2], square.shape[-1] ** 2)
-        return xp.stack(columns, -1).reshape(flat), square.reshape(flat)
+    def _factor(self, xp: Any, free: Any, fixed: Any) -> dict[tuple[int, int], Any]:
+        order = self.shape[0]
+        factor: dict[tuple[Any, Any], Any] = {}
+        for position, (i, j) in enumerate(zip(*np.tril_indices(order), strict=True)):
+            given, own = fixed[..., i * order + j], free[..., position]
+            is_open = xp.isnan(given)
+            rest = xp.where(is_open, 1.0, given - sum(factor[i, k] * factor[j, k] for k in range(j)))
+            if i == j:
+                factor[i, j] = xp.where(is_open, xp.exp(own), xp.sqrt(rest))
+            else:
+                factor[i, j] = xp.where(is_open, own, rest / xp.where(is_open, 1.0, factor[j, j]))
+        return factor
 
     def constrain(self, xp: Any, free: Any, fixed: Any) -> Any:
-        _, value = self._factor(xp, free, fixed)
+        factor = self._factor(xp, free, fixed)
+        lower = {(i, j): sum(factor[i, k] * factor[j, k] for k in range(j + 1)) for i, j in factor}
+        value = xp.stack([lower[max(ij), min(ij)] for ij in np.ndindex(self.shape)], -1)
         # Adding 0 * value keeps the NaN that marks fixed elements which no such matrix has.
         return xp.where(xp.isnan(fixed), value, fixed + 0 * value)
 
     def unconstrain(self, xp: Any, value: Any, fixed: Any) -> Any:
-        factor, _ = self._factor(xp, xp.full((*value.shape[:-1], self.elements.size), np.nan), value)
-        free = factor[..., self.elements]
-        return xp.where(self.logarithmic, xp.log(xp.where(self.logarithmic, free, 1.0)), free)
+        factor = self._factor(xp, xp.full((*value.shape[:-1], self.elements.size), np.nan), value)
+        return xp.stack([xp.log(x) if i == j else x for (i, j), x in factor.items()], -1)
 
     def admits(self, value: np.ndarray) -> Any:
         matrix = value.reshape(*value.shape[:-1], *self.shape)
