@@ -74,6 +74,10 @@ def test_each_fault_is_named(fault):
     assert f"{fault}: " in str(report)
 
 
+def test_by_default_a_variance_is_told_from_a_standard_deviation():
+    assert "mean score" in jm.check_model(WRONG["mean score"]).failed
+
+
 def test_a_wrong_derivative_on_the_users_data():
     x = np.arange(1.0, 30)
     frozen = jm.Model(

@@ -201,6 +201,53 @@ def test_an_error_that_collapses_in_the_limit_is_withheld():
     assert np.isnan(fit.se["loc"])
 
 
+def test_rice_at_and_near_its_boundary():
+    def rice(p, x):
+        variance = p["s"] ** 2
+        bessel = jax.scipy.special.i0e(x * p["v"] / variance)
+        return jnp.log(x / variance * bessel) - (x - p["v"]) ** 2 / (2 * variance)
+
+    x = np.hypot(*np.random.default_rng(0).normal(size=(2, 150, 20)))
+    fits = jm.fit_batch(jm.Model(rice, params={"v": jm.positive(1.0), "s": jm.positive(1.0)}), x)
+    assert set(fits.status) == {Status.CONVERGED, Status.BOUNDARY}
+    rayleigh, at_end = np.sqrt((x**2).mean(1) / 2), fits.status == Status.BOUNDARY
+    assert not at_end[(x**4).mean(1) < 1.999 * (x**2).mean(1) ** 2].any()
+    assert_allclose(fits.params["s"][at_end], rayleigh[at_end], rtol=1e-4)
+    assert_allclose(fits.se["s"][at_end], rayleigh[at_end] / np.sqrt(80), rtol=2e-3)
+
+
+def test_a_bent_ray():
+    def truncated(p, x):
+        return stats.norm.logpdf(x, p["loc"], p["scale"]) - stats.norm.logcdf(p["loc"] / p["scale"])
+
+    x = np.random.default_rng(0).exponential(size=(40, 15))
+    fits, heavy = jm.fit_batch(jm.Model(truncated, params=LOC_SCALE), x), x.std(1) > x.mean(1)
+    assert_allclose(fits.status, np.where(heavy, Status.DIVERGED, Status.CONVERGED))
+    assert_allclose(fits.loglik[heavy], -15 * (1 + np.log(x.mean(1)[heavy])), atol=1e-4)
+
+
+def test_overflow_on_a_ray_is_no_edge_of_the_support():
+    def cloglog(p, r):
+        chance = 1 - jnp.exp(-jnp.exp(p["a"] + p["b"] * r["x"]))
+        return r["y"] * jnp.log(chance) + (1 - r["y"]) * jnp.log(1 - chance)
+
+    x = np.random.default_rng(0).normal(size=(100, 15))
+    y = 2 * x + np.random.default_rng(1).normal(size=(100, 15)) > 0
+    fits = jm.fit_batch(jm.Model(cloglog, params={"a": 0.0, "b": 0.0}), {"x": x, "y": y})
+    separated = np.where(y, x, np.inf).min(1) > np.where(y, -np.inf, x).max(1)
+    assert_allclose(fits.status, np.where(separated, Status.DIVERGED, Status.CONVERGED))
+
+
+def test_collapsed_mixture_has_no_errors():
+    def log_prob(p, x):
+        return jnp.log(jnp.array([p["w"], 1 - p["w"]]) @ (p["rate"] * jnp.exp(-p["rate"] * x)))
+
+    model = jm.Model(log_prob, params={"w": jm.interval(0.4, 0, 1), "rate": jm.positive([0.5, 2])})
+    fit = verdict(model, np.linspace(0.5, 2, 30))
+    assert fit.status == Status.NOT_IDENTIFIED
+    assert np.isnan(fit.flat.se).all()
+
+
 def test_covariance_of_too_few_rows_is_unbounded():
     params = {"mean": np.zeros(3), "S": jm.covariance(np.eye(3))}
     model = jm.Model(lambda p, y: stats.multivariate_normal.logpdf(y, p["mean"], p["S"]), params=params)

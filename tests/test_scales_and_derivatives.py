@@ -258,6 +258,15 @@ def test_errors_are_right_though_autodiff_is_not(square):
     assert_allclose(fit.flat.se, x.std() / np.sqrt([50, 100]), rtol=1e-5)
 
 
+def test_custom_vjp():
+    softplus = jax.custom_vjp(lambda a: jnp.log1p(jnp.exp(a)))
+    softplus.defvjp(lambda a: (softplus(a), a), lambda a, g: (g * jax.nn.sigmoid(a),))
+    fit = converged(
+        jm.Model(lambda p, y: y * p["a"] - softplus(p["a"]), params={"a": 0.0}), np.arange(50) < 10
+    )
+    assert_allclose([fit.params["a"], fit.se["a"]], [np.log(1 / 4), np.sqrt(1 / 8)], rtol=1e-6)
+
+
 def test_a_stopped_gradient_does_not_move_the_estimate():
     x = np.random.default_rng(7).normal(2, 1, 50)
     model = jm.Model(

@@ -60,9 +60,13 @@ def value_and_gradient(likelihood: Likelihood, function: Callable[[Array], Array
 
 
 def autodiff(likelihood: Likelihood, function: Callable[[Array], Array], x: Array, n: int) -> Expansion:
-    """Plain forward-over-reverse autodiff of a function that is built on the likelihood."""
+    """Plain autodiff of a function that is built on the likelihood."""
+    reverse_only = any(e.primitive.name == "custom_vjp_call" for e in all_equations(likelihood.closed.jaxpr))
 
     def along(direction: Any) -> tuple[Any, Array]:
+        if reverse_only:
+            primal, transposed = jax.vjp(value_and_gradient(likelihood, function), x)
+            return primal, transposed((0.0, direction))[0]
         primal, (_, curvature) = jax.jvp(value_and_gradient(likelihood, function), [x], [direction])
         return primal, curvature
 

@@ -23,6 +23,7 @@ from jaxmle.runtime.submission import read_with, require_model
 
 _ROWS = 100_000
 _DATASETS = 4_000  # where rows are dependent, a draw is a whole dataset
+_ASIDE = 0.2
 _MOST_ELEMENTS = 2**24
 _MISMATCH = "The sampler and the density are not the same distribution: compare their parameterisations."
 
@@ -39,7 +40,7 @@ def check_model(
     """Check that the density integrates to one, the sampler agrees with it, and the derivatives are right.
 
     Args:
-        params: where to check; by default at the declared starts. Avoid values such as 1, at which a rate
+        params: where to check; by default near the declared starts. Avoid values such as 1, at which a rate
             and a scale are the same.
         data: a dataset to check the derivatives on, for a model with no sampler.
         shared: a fixed design for the sampler.
@@ -50,6 +51,10 @@ def check_model(
     given = space.read(params, "params")
     flat, nothing_fixed = np.where(np.isnan(given), space.start, given), np.full(space.size, np.nan)
     space.check_start(flat, nothing_fixed)
+    if data is None and not params:
+        # Starts are often 0 and 1, at which a rate is a scale and a variance is a standard deviation.
+        moved = space.unconstrain(flat, nothing_fixed) + _ASIDE * (1 + np.arange(space.free_size) * 0.618 % 1)
+        flat = space.constrain(np, moved, nothing_fixed)
     require_memory(2_000 * 8 * space.size**2, f"Checking {space.size:,} parameters")
     table, common = _datasets(model, flat, data, shared, n, seed)
     reading = read_with(model, table, common)

@@ -68,6 +68,11 @@ def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
     parabolic = (smooth[0] | smooth[1]) & (np.abs(at(bend, nearest - 2)) > 3 * noise[:, None])
 
     reach = at(np.abs(offsets), first(rise > 0.5) - 1).max(-1)
+    # Where nothing slopes, a wall on one side is overflow on a ray: a maximum would press against an edge.
+    blocked = level & np.isinf(at(rise, rung))
+    at_rest = (np.abs(points["slope"]) * reach < 1e-6).all(-1)[:, None, None]
+    rises &= ~(blocked & at_rest & ~blocked[..., ::-1])
+    parabolic &= np.diagonal(points["curvature"], 0, -2, -1) != 0
     listed = rise.reshape(len(free), -1)
     return Axes(
         flat=~rises.any(-1) & ~group.held,

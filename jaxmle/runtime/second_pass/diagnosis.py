@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jaxmle.runtime.findings import withhold_errors, without_estimate
+from jaxmle.runtime.findings import regular, withhold_errors, without_estimate
 from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass import whitened
 from jaxmle.runtime.second_pass.axes import Axes, scan_axes
@@ -96,7 +96,13 @@ def _irregular(group: Group, point: np.ndarray, axes: Axes, negligible: float) -
     """The finding at a point that cannot be bettered and is no regular maximum."""
     free, space = point["free"], group.space
     if axes.flat.any():
-        return _apart(group, free, axes.flat, axes.flat, Status.NOT_IDENTIFIED)
+        finding = _apart(group, free, axes.flat, axes.flat, Status.NOT_IDENTIFIED)
+        # An error that changes with the arbitrary value, as in a collapsed mixture, is arbitrary too.
+        rest = group.holding(axes.flat)
+        elsewhere = rest.solve((free + axes.flat * np.maximum(np.abs(free), 1) / 2)[None])
+        ratio = np.diag(regular(space, elsewhere, rest.held)["cov"][0]) / np.diag(finding["cov"])
+        withhold_errors(finding, (np.abs(ratio - 1) > 0.01) & (elsewhere["undamped"] == 1))
+        return finding
     if axes.open_side.any():
         running = axes.open_side != 0
         ends = group.params(
@@ -159,10 +165,13 @@ def _flat_direction(group: Group, point: np.ndarray, axes: Axes, negligible: flo
     shift = np.abs(profile["free"][level.argmax()] - free) / unit
     members = shift > 1e-5 * shift[pivot][0]
     finding = _apart(group, free, pivot, members, Status.NOT_IDENTIFIED)
-    if level[2] and not level[3:].any() and not group.space.logarithmic[members].any():
-        # Level from here on but not on the way here: a ray whose gains have dropped below rounding.
-        finding["status"], running = max(finding["status"], Status.DIVERGED), group.space.affected(members)
-        ends = group.params(np.where(members, np.sign(journey) * np.inf, free)[None])[0]
+    ends = group.params(np.where(members, np.sign(free - group.start[0]) * np.inf, free)[None])[0]
+    travelled = np.abs(free - group.start[0])
+    far = travelled > np.where(group.space.logarithmic, 5, 100 * (1 + np.abs(group.start[0])))
+    running = group.space.affected(members)
+    if (level[2] or far[members].all()) and not level[3:].any() and np.isinf(ends[running]).all():
+        # Level here but not on the way here: a ray, perhaps a bent one, whose gains have become negligible.
+        finding["status"] = max(finding["status"], Status.DIVERGED)
         finding["params"] = np.where(running & ~np.isnan(finding["params"]), ends, finding["params"])
     return finding
 

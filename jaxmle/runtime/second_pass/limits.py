@@ -62,51 +62,74 @@ def _trail_behind(group: Group, points: np.ndarray) -> np.ndarray:
     return trail
 
 
-def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
-    space, free, decrement = group.space, trail["free"], trail["decrement"]
-    variance = np.diagonal(trail["inverse"], 0, -2, -1)
-    earlier, later = free[:, 1] - free[:, 0], free[:, 2] - free[:, 1]
+def _running(group: Group, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each trail follows a ray, and the coordinates that run along it."""
+    decrement, (earlier, later) = trail["decrement"], np.diff(trail["free"], axis=1).swapaxes(0, 1)
+    variance, curvature = (np.diagonal(trail[name], 0, -2, -1) for name in ("inverse", "curvature"))
     fading = (variance[:, 2] > 1.5 * variance[:, 0]) & ~group.held
     share = later**2 / (decrement[:, 1, None] * variance[:, 1])
     running = fading & (later / earlier > 0.85) & (share > 1e-7)
-    gains, shrinkage = -np.diff(trail["loss"]), decrement[:, 1:] / decrement[:, :2]
-    as_promised = (
-        np.abs(gains / decrement[:, :2] - 0.7)
-        < 0.35 + 1e-15 * np.abs(trail["loss"][:, :2]) / decrement[:, :2]
-    )
+    running &= ~group.space.logarithmic | (np.abs(later) > 0.01)
+
+    promised = decrement[:, :2]
+    gains, shrinkage = -np.diff(trail["loss"]), decrement[:, 1:] / promised
+    as_promised = np.abs(gains - 0.7 * promised) < 0.35 * promised + 1e-15 * np.abs(trail["loss"][:, :2])
     on_ray = trail["undamped"].all(1) & (as_promised & (shrinkage > 0.02) & (shrinkage < 0.85)).all(1)
     on_ray &= running.any(-1) & (decrement[:, 2] < 1e-3 + 0.1 * group.tail)
-    on_ray &= (fading | (variance[:, 2] * np.diagonal(trail["curvature"][:, 2], 0, -2, -1) < _SINGULAR)).all(
-        -1
-    )
+    on_ray &= (fading | (variance[:, 2] * curvature[:, 2] < _SINGULAR)).all(-1)
+    return on_ray, running
 
-    findings = regular(space, trail[:, 2], group.held)
-    findings["loglik"] = -_extrapolated(trail["loss"])
-    covariances = np.stack([regular(space, trail[:, i], group.held)["cov"] for i in range(3)], 1)
-    findings["cov"] = _extrapolated(covariances)
-    limit = np.where(running, free[:, 2], _extrapolated(free + trail["move"]))
-    leap = np.where(running, later, 0.0)
+
+def _ends(group: Group, trail: np.ndarray, running: np.ndarray) -> np.ndarray:
+    """The parameters in the limit."""
+    step = trail["free"][:, 2] - trail["free"][:, 1]
+    limit = np.where(running, trail["free"][:, 2], _extrapolated(trail["free"] + trail["move"]))
+    if group.space.elementwise:
+        return group.params(np.where(running, np.sign(step) * np.inf, limit))
+    leap = np.where(running, step, 0.0)
     leap /= np.abs(leap).max(-1, keepdims=True)
     near, far, beyond = (group.params(limit + distance * leap) for distance in (0, 40, 80))
-    infinite = np.abs(beyond - far) > 0.5 * np.abs(far - near)
-    ends = group.params(np.where(running, np.sign(later) * np.inf, limit)) if space.elementwise else far
-    if not space.elementwise:
-        infinite &= np.abs(beyond - far) > 1e-3 * np.abs(near)
-        ends = np.where(
-            infinite, np.sign(beyond - far) * np.inf, np.where(np.abs(far) < 1e-12 * np.abs(near), 0, far)
-        )
-    findings["params"] = ends
-    infinite = np.isinf(ends)
-    diverged = infinite.any(-1)
-    findings["status"] = np.where(diverged, Status.DIVERGED, Status.BOUNDARY)
+    infinite = np.abs(beyond - far) > np.maximum(0.5 * np.abs(far - near), 1e-3 * np.abs(near))
+    return np.where(
+        infinite, np.sign(beyond - far) * np.inf, np.where(np.abs(far) < 1e-12 * np.abs(near), 0, far)
+    )
+
+
+def _given(points: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The points, with the covariance conditional on the `known` coordinates."""
+    points, each = points.copy(), np.arange(len(points))
+    for coordinate in np.flatnonzero(known.any(0)):
+        some = each[known[:, coordinate]]
+        column = points["inverse"][some, coordinate]
+        points["inverse"][some] -= column[:, :, None] * column[:, None] / column[:, coordinate, None, None]
+    return points
+
+
+def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
+    space, (on_ray, running) = group.space, _running(group, trail)
+    findings = regular(space, trail[:, 2], group.held)
+    findings["loglik"], findings["params"] = -_extrapolated(trail["loss"]), _ends(group, trail, running)
+    infinite = np.isinf(findings["params"])
+    diverged = infinite.any(-1, keepdims=True)
+    findings["status"] = np.where(diverged[:, 0], Status.DIVERGED, Status.BOUNDARY)
+
+    def covariances(known: np.ndarray) -> np.ndarray:
+        return np.stack([regular(space, _given(trail[:, i], known), group.held)["cov"] for i in range(3)], 1)
+
     # An error that grows or collapses along the ray has no limit to report.
-    first, last = (np.diagonal(covariances[:, i], 0, -2, -1) for i in (0, 2))
-    unsteady = (last > 1.5 * first) | (first > 1.5 * last) | infinite
+    variance = np.diagonal(covariances(np.zeros_like(running)), 0, -2, -1)
+    drift = np.abs(np.log(variance[:, 2] / variance[:, 0]))
     at_end = space.affected(running)
     # A tie between ordered elements, or a singular matrix, shows in no one element's error.
-    at_end = np.where((at_end & unsteady).any(-1, keepdims=True), at_end & unsteady, at_end)
-    findings["culprits"] = np.where(diverged[:, None], infinite, at_end)
-    withhold_errors(findings, unsteady | at_end | (space.elementwise and fading))
+    at_end = np.where((at_end & (drift > 0.4)).any(-1, keepdims=True), at_end & (drift > 0.4), at_end)
+    findings["culprits"] = np.where(diverged, infinite, at_end)
+
+    # The limiting model takes what has run away as known. Several that diverge may still leave a contrast free.
+    known = running & (~diverged | (running.sum(-1, keepdims=True) == 1)) & space.elementwise
+    limiting = covariances(known)
+    findings["cov"], variance = _extrapolated(limiting), np.diagonal(limiting, 0, -2, -1)
+    unsteady = np.abs(np.log(variance[:, 2] / variance[:, 0])) > 0.05
+    withhold_errors(findings, unsteady | infinite | at_end | (space.elementwise and running))
     findings[~on_ray] = without_estimate(space, 1)
     return findings
 
@@ -129,6 +152,10 @@ def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for origins in (points, checkpoints):
         if (some := unsettled(origins)).any():
             findings[some] = _at_limits(group[some], _trail_behind(group[some], origins[some]))
+            # A supremum that a later point has beaten is none.
+            margin = 1e-6 + 10 * noise_at(group[some], points[some])
+            beaten = -points["loss"][some] > findings["loglik"][some] + margin
+            findings[np.flatnonzero(some)[beaten]] = without_estimate(group.space, 1)
     certified = points["certified"] == 1
     findings[certified] = regular(group.space, points[certified], group.held[certified])
     return findings, points
