@@ -21,6 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmle as jm
 from jaxmle import Status
+from jaxmle.numerics.linalg import invert_positive_definite
 from jaxmle.runtime import devices
 
 X = np.random.default_rng(0).gamma(2.5, 1 / 1.5, 101)
@@ -149,6 +150,18 @@ def test_data_driven_start_picks_the_mode():
     )
     assert jm.fit(model, {"x": x, "hint": x}).params["loc"] > 40
     assert jm.fit(model, {"x": x, "hint": x}, start={"loc": -35}).params["loc"] < -30
+
+
+@pytest.mark.quick
+def test_start_with_a_loop_and_a_matrix_product():
+    def start(data):
+        return {"beta": invert_positive_definite(data["X"].T @ data["X"])[0] @ (data["y"] @ data["X"])}
+
+    X, y = np.random.default_rng(0).normal(size=(32, 11)), np.arange(32.0)
+    fit = jm.fit(
+        jm.Model(linear(11).log_prob, params=linear(11).params, start=start), {"y": y}, shared={"X": X}
+    )
+    assert_allclose(fit.params["beta"], np.linalg.lstsq(X, y)[0], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

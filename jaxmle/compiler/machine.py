@@ -24,10 +24,10 @@ _SWAPPED_ON_SCALARS = {"lgamma", "digamma", "trigamma"}
 _SELF_CONTAINED = set(
     """abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bessel_i0e bessel_i1e
     bitcast_convert_type broadcast_in_dim cbrt ceil clamp closed_call clz concatenate cond
-    convert_element_type copy cos cosh cumsum custom_jvp_call digamma div dot_general dynamic_slice
+    convert_element_type copy cos cosh cumsum custom_jvp_call digamma div empty2 dot_general dynamic_slice
     dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt
     integer_pow iota is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad
-    polygamma pow random_bits random_fold_in random_seed random_split random_unwrap random_wrap reduce
+    platform_index polygamma pow random_bits random_fold_in random_seed random_split random_unwrap random_wrap reduce
     reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape
     rev round rsqrt scan select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice
     split sqrt square squeeze stack stop_gradient sub tan tanh threefry2x32 tile transpose unstack while xor
@@ -91,6 +91,7 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_kernel(function: Callable[..., Any], args: Any) -> Any:
     # XLA aborts on a kernel with an argument that nothing reads, so an element of each is handed back.
+    # The barriers stop it from dropping those elements, and from folding a constant argument in.
     filled = [i for i, arg in enumerate(args) if np.size(arg)]
 
     def witnessed(*passed: Any) -> Any:
@@ -99,7 +100,7 @@ def _as_kernel(function: Callable[..., Any], args: Any) -> Any:
         return function(*operands), [arg[(0,) * arg.ndim] for arg in passed]
 
     kernel = xla_metadata_call(witnessed, xla_cpu_small_call="true", inlineable="false")
-    return jax.lax.optimization_barrier(kernel(*(args[i] for i in filled)))[0]
+    return jax.lax.optimization_barrier(kernel(*jax.lax.optimization_barrier([args[i] for i in filled])))[0]
 
 
 def _outline(eqn: core.JaxprEqn, *args: Any) -> Any:

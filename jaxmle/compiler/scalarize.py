@@ -194,8 +194,14 @@ class Scalarizer:
         return each(choose, which, *cases)
 
     def on_cond(self, eqn: core.JaxprEqn, which: np.ndarray, *args: np.ndarray) -> list[np.ndarray]:
+        if which.item().op == "const":
+            return self.run(eqn.params["branches"][int(which.item().detail)], args)
         branches = [self.run(branch, args) for branch in eqn.params["branches"]]
         return [self.on_select_n(eqn, which, *cases) for cases in zip(*branches, strict=True)]
+
+    def on_platform_index(self, eqn: core.JaxprEqn) -> np.ndarray:
+        # The branches compute the same thing, and the last is the default.
+        return self.constant(len(eqn.params["platforms"]) - 1, eqn.outvars[0].aval)
 
     def on_cumsum(self, eqn: core.JaxprEqn, x: np.ndarray) -> np.ndarray:
         axis, order = eqn.params["axis"], -1 if eqn.params["reverse"] else 1

@@ -177,29 +177,34 @@ class Covariance(Declaration):
     def logarithmic(self) -> np.ndarray:
         return np.equal(*np.tril_indices(self.shape[0]))
 
-    def _factor(self, xp: Any, free: Any, fixed: Any) -> dict[tuple[int, int], Any]:
-        order = self.shape[0]
-        factor: dict[tuple[Any, Any], Any] = {}
-        for position, (i, j) in enumerate(zip(*np.tril_indices(order), strict=True)):
-            given, own = fixed[..., i * order + j], free[..., position]
+    def _columns(self, xp: Any, free: Any, fixed: Any) -> list[Any]:
+        """The factor's columns. `free` and `fixed` are square."""
+        rows, columns = np.arange(self.shape[0]), []  # type: ignore[var-annotated]
+        for j in range(len(rows)):
+            given, own, pivot = fixed[..., j], free[..., j], (..., slice(j, j + 1))
             is_open = xp.isnan(given)
-            rest = xp.where(is_open, 1.0, given - sum(factor[i, k] * factor[j, k] for k in range(j)))
-            if i == j:
-                factor[i, j] = xp.where(is_open, xp.exp(own), xp.sqrt(rest))
-            else:
-                factor[i, j] = xp.where(is_open, own, rest / xp.where(is_open, 1.0, factor[j, j]))
-        return factor
+            rest = xp.where(is_open, 1.0, given - sum(column * column[pivot] for column in columns))
+            diagonal = xp.where(is_open[pivot], xp.exp(own[pivot]), xp.sqrt(rest[pivot]))
+            below = xp.where(is_open, own, rest / xp.where(is_open, 1.0, diagonal))
+            columns.append(xp.where(rows > j, below, xp.where(rows == j, diagonal, 0.0)))
+        return columns
+
+    def _square(self, flat: Any) -> Any:
+        return flat.reshape((*flat.shape[:-1], *self.shape))
 
     def constrain(self, xp: Any, free: Any, fixed: Any) -> Any:
-        factor = self._factor(xp, free, fixed)
-        lower = {(i, j): sum(factor[i, k] * factor[j, k] for k in range(j + 1)) for i, j in factor}
-        value = xp.stack([lower[max(ij), min(ij)] for ij in np.ndindex(self.shape)], -1)
+        places = np.zeros(self.start.size, int)
+        places[self.elements] = np.arange(self.elements.size)
+        columns = self._columns(xp, self._square(free[..., places]), self._square(fixed))
+        matrix: Any = sum(column[..., None] * column[..., None, :] for column in columns)
+        value = matrix.reshape((*matrix.shape[:-2], self.start.size))
         # Adding 0 * value keeps the NaN that marks fixed elements which no such matrix has.
         return xp.where(xp.isnan(fixed), value, fixed + 0 * value)
 
     def unconstrain(self, xp: Any, value: Any, fixed: Any) -> Any:
-        factor = self._factor(xp, xp.full((*value.shape[:-1], self.elements.size), np.nan), value)
-        return xp.stack([xp.log(x) if i == j else x for (i, j), x in factor.items()], -1)
+        factor = xp.stack(self._columns(xp, self._square(value * np.nan), self._square(value)), -1)
+        lower = factor.reshape(value.shape)[..., self.elements]
+        return xp.where(self.logarithmic, xp.log(xp.where(self.logarithmic, lower, 1.0)), lower)
 
     def admits(self, value: np.ndarray) -> Any:
         matrix = value.reshape(*value.shape[:-1], *self.shape)

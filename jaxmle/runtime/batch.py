@@ -16,6 +16,7 @@ from jaxmle.runtime import second_pass
 from jaxmle.runtime.devices import block_capacity, require_memory
 from jaxmle.runtime.findings import finding_type, regular, without_estimate
 from jaxmle.runtime.group import Group
+from jaxmle.runtime.intake import LEAST_WEIGHT
 from jaxmle.runtime.program import Layout, Program
 from jaxmle.runtime.reading import Column, Reading, read
 from jaxmle.runtime.row_chunks import FEWEST_ROWS, ChunkedProgram
@@ -111,7 +112,7 @@ class Batch:
             held=np.full((count, space.free_size), space.held(fixed)),
             tail=tail_threshold(np, rows),
         )
-        unfit = rows == 0
+        unfit = rows < LEAST_WEIGHT
         for name in program.reading.columns:
             missing = missing_rows(columns[name], name not in program.layout.shared, weights)
             if missing is not None:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+LEAST_WEIGHT = 0.01  # of a whole dataset; far below this, a standard error dwarfs any step
 BARE = None  # the name of the only column of data that came as one array
 
 
@@ -159,6 +160,8 @@ def read_weights(weights: Any, n: int, batch: int | None) -> np.ndarray:
         raise ValueError(
             f"The weight of {where} is {array[bad][0]}; weights must be finite and not negative."
         )
-    if array.ndim == 1 and not array.any():
-        raise ValueError("All weights are 0, so the dataset is empty.")
+    if array.ndim == 1 and array.sum() < LEAST_WEIGHT:
+        raise ValueError(
+            f"The weights sum to {array.sum():.3g}, so the dataset is empty: a weight of 1 counts as one row."
+        )
     return array

@@ -73,6 +73,7 @@ def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
     at_rest = (np.abs(points["slope"]) * reach < 1e-6).all(-1)[:, None, None]
     rises &= ~(blocked & at_rest & ~blocked[..., ::-1])
     parabolic &= np.diagonal(points["curvature"], 0, -2, -1) != 0
+    parabolic &= np.isfinite(at(bend, nearest))
     listed = rise.reshape(len(free), -1)
     return Axes(
         flat=~rises.any(-1) & ~group.held,

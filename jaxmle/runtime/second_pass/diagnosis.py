@@ -103,22 +103,33 @@ def _irregular(group: Group, point: np.ndarray, axes: Axes, negligible: float) -
         ratio = np.diag(regular(space, elsewhere, rest.held)["cov"][0]) / np.diag(finding["cov"])
         withhold_errors(finding, (np.abs(ratio - 1) > 0.01) & (elsewhere["undamped"] == 1))
         return finding
-    if axes.open_side.any():
-        running = axes.open_side != 0
-        ends = group.params(
-            np.where(running, free + axes.open_side * (np.inf if space.elementwise else 40), free)[None]
-        )[0]
-        finding = _apart(
-            group, free, running, running, Status.DIVERGED if np.isinf(ends).any() else Status.BOUNDARY
-        )
-        moved = space.affected(running) & ~np.isnan(finding["params"])
-        finding["params"] = np.where(moved, ends, finding["params"])
-        return finding
+    # A plateau that goes on for ever in the direction of travel is a ray whose gains have rounded to 0.
+    journey = free - group.start[0]
+    onward = group.losses((free + np.array([[1], [3]]) * journey)[None]) - point["loss"]
+    endless = (np.abs(journey) > 10 * (1 + np.abs(group.start[0]))) & (np.abs(onward) < negligible).all()
+    side = axes.open_side if axes.open_side.any() else np.sign(journey) * (endless & axes.rough)
+    if side.any():
+        return _at_open_ends(group, point, side)
     if axes.rough.any():
         finding = _apart(group, free, axes.rough, axes.rough, Status.NONSMOOTH)
         withhold_errors(finding, space.affected(_tied_to_kinks(point, axes) & ~group.held[0]))
         return finding
     return _flat_direction(group, point, axes, negligible)
+
+
+def _at_open_ends(group: Group, point: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """The finding where the loss never rises on one `side` of some coordinates."""
+    free, space, running = point["free"], group.space, side != 0
+    ends = group.params(np.where(running, free + side * (np.inf if space.elementwise else 40), free)[None])[0]
+    status = Status.DIVERGED if np.isinf(ends).any() else Status.BOUNDARY
+    if status == Status.BOUNDARY:
+        at_end = group.holding(running).solve((free + 40 * side)[None])[0]
+        free = at_end["free"] if abs(at_end["loss"] - point["loss"]) < 1e-4 else free
+    finding = _apart(group, free, running, running, status)
+    finding["params"] = np.where(
+        space.affected(running) & ~np.isnan(finding["params"]), ends, finding["params"]
+    )
+    return finding
 
 
 def _tied_to_kinks(point: np.ndarray, axes: Axes) -> np.ndarray:

@@ -14,8 +14,9 @@ from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass.noise import noise_at
 from jaxmle.solver.status import Status
 
-_DEEP_ENOUGH = 1e-8  # a decrement
+_DEEP_ENOUGH = 1e-10  # a decrement
 _ABOVE_NOISE = 1e4
+_AT_THE_END = 100.0  # a logarithm
 _SINGULAR = 1e11  # a variance inflation
 _OTHER_PROBES = np.array([1e-4, 1e-5, 1e-3, 1e-2, 1e-6])
 
@@ -62,6 +63,11 @@ def _trail_behind(group: Group, points: np.ndarray) -> np.ndarray:
     return trail
 
 
+def _trail_far_behind(group: Group, points: np.ndarray) -> np.ndarray:
+    """For a point that ran into the noise while the other coordinates were still on their way."""
+    return _trail_ahead(group, group.solve(points["free"] - 7 * points["move"], 1))
+
+
 def _running(group: Group, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each trail follows a ray, and the coordinates that run along it."""
     decrement, (earlier, later) = trail["decrement"], np.diff(trail["free"], axis=1).swapaxes(0, 1)
@@ -69,12 +75,14 @@ def _running(group: Group, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     fading = (variance[:, 2] > 1.5 * variance[:, 0]) & ~group.held
     share = later**2 / (decrement[:, 1, None] * variance[:, 1])
     running = fading & (later / earlier > 0.85) & (share > 1e-7)
+    running &= trail["move"][:, 2] / later > 0.85
     running &= ~group.space.logarithmic | (np.abs(later) > 0.01)
 
     promised = decrement[:, :2]
     gains, shrinkage = -np.diff(trail["loss"]), decrement[:, 1:] / promised
     as_promised = np.abs(gains - 0.7 * promised) < 0.35 * promised + 1e-15 * np.abs(trail["loss"][:, :2])
     on_ray = trail["undamped"].all(1) & (as_promised & (shrinkage > 0.02) & (shrinkage < 0.85)).all(1)
+    on_ray &= np.abs(np.log(shrinkage[:, 1] / shrinkage[:, 0])) < 0.3
     on_ray &= running.any(-1) & (decrement[:, 2] < 1e-3 + 0.1 * group.tail)
     on_ray &= (fading | (variance[:, 2] * curvature[:, 2] < _SINGULAR)).all(-1)
     return on_ray, running
@@ -105,6 +113,19 @@ def _given(points: np.ndarray, known: np.ndarray) -> np.ndarray:
     return points
 
 
+def _refit_at_ends(
+    group: Group, points: np.ndarray, running: np.ndarray, findings: np.ndarray, some: np.ndarray
+) -> None:
+    """Where the formula still works at the end of the range, a fit there is sharper than an extrapolation."""
+    rest, points, running = group[some].holding(running[some]), points[some], running[some]
+    refits = rest.solve(np.where(running, _AT_THE_END * np.sign(points["move"]), points["free"]))
+    sharper = regular(group.space, refits, rest.held)
+    agrees = (refits["certified"] == 1) & (np.abs(sharper["loglik"] - findings["loglik"][some]) < 1e-4)
+    sharper["params"] = np.where(running, findings["params"][some], sharper["params"])
+    for name in ("loglik", "params", "cov"):
+        findings[name][some[agrees]] = sharper[name][agrees]
+
+
 def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
     space, (on_ray, running) = group.space, _running(group, trail)
     findings = regular(space, trail[:, 2], group.held)
@@ -129,6 +150,8 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
     limiting = covariances(known)
     findings["cov"], variance = _extrapolated(limiting), np.diagonal(limiting, 0, -2, -1)
     unsteady = np.abs(np.log(variance[:, 2] / variance[:, 0])) > 0.05
+    if space.elementwise and (some := np.flatnonzero(on_ray & ~diverged[:, 0])).size:
+        _refit_at_ends(group, trail[:, 2], running, findings, some)
     withhold_errors(findings, unsteady | infinite | at_end | (space.elementwise and running))
     findings[~on_ray] = without_estimate(space, 1)
     return findings
@@ -149,9 +172,13 @@ def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if (some := unsettled(points)).any():
             retried = group[some].solve(points["free"][some], 8, stop_in_tail=False, probe_distance=distance)
             points[some] = np.where(retried["certified"] == 1, retried, points[some])
-    for origins in (points, checkpoints):
+    for origins, trail in [
+        (points, _trail_behind),
+        (checkpoints, _trail_behind),
+        (checkpoints, _trail_far_behind),
+    ]:
         if (some := unsettled(origins)).any():
-            findings[some] = _at_limits(group[some], _trail_behind(group[some], origins[some]))
+            findings[some] = _at_limits(group[some], trail(group[some], origins[some]))
             # A supremum that a later point has beaten is none.
             margin = 1e-6 + 10 * noise_at(group[some], points[some])
             beaten = -points["loss"][some] > findings["loglik"][some] + margin

@@ -21,6 +21,7 @@ Derivatives = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _LONGEST_AXIS = 1e12  # in conditional standard errors; beyond it a direction is flat to working precision
 _DIFFERENCE_STEP = 0.02  # standard errors
+_AVERAGED = 12
 _FRACTIONS = 2.0 ** np.arange(2, -24, -1)
 
 
@@ -68,6 +69,12 @@ def _score_agrees(derivatives: Derivatives, free: np.ndarray, basis: np.ndarray,
     return False
 
 
+def _finding(group: Group, free: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    point = group.solve(free[None], 0)
+    point["inverse"], point["decrement"], point["params"] = basis @ basis.T, 0, group.params(free[None])
+    return regular(group.space, point, group.held)[0]
+
+
 def refine(
     group: Group, free: np.ndarray, unit: np.ndarray, derivatives: Derivatives
 ) -> tuple[np.ndarray, np.ndarray | None]:
@@ -76,6 +83,7 @@ def refine(
     `unit` is roughly each coordinate's conditional standard error.
     """
     previous: Any
+    patience = 4
     basis, previous, loss = np.diag(unit)[:, ~group.held[0]], np.inf, group.losses(free[None])[0]
     for _ in range(200):
         gradient, hessian = derivatives(free, basis)
@@ -95,15 +103,16 @@ def refine(
         ):
             steady = known.all() and np.abs(values - 1).max() < 0.05
             noise = float(np.maximum(decrement, previous if previous < 1e-3 else 0))
-            if not (steady and _score_agrees(derivatives, free, basis, noise)):
+            if steady and _score_agrees(derivatives, free, basis, noise):
+                # Further steps only scatter with the rounding, so their mean is nearer than any one.
+                ends = [free + move]
+                while len(ends) < _AVERAGED:
+                    ends.append(ends[-1] - basis @ derivatives(ends[-1], basis)[0])
+                return free, _finding(group, ends[0] + (np.array(ends) - ends[0]).mean(0), basis)
+            # The basis may need a turn or two more to settle.
+            patience -= 1
+            if not patience:
                 break
-            point = group.solve((free + move)[None], 0)
-            point["inverse"], point["decrement"], point["params"] = (
-                basis @ basis.T,
-                0,
-                group.params(point["free"]),
-            )
-            return free, regular(group.space, point, group.held)[0]
         trials = free + (_FRACTIONS if decrement > 1e-3 else np.ones(1))[:, None] * move
         losses = group.losses(trials[None])[0]
         if not losses.min() < loss + (0 if decrement > 1e-3 else HOPELESS):
