@@ -5,15 +5,98 @@ Importing jaxmle turns on JAX's float64 mode for the whole process.
 
 import jax
 
-from jaxmle import families as families
-from jaxmle.families.public import *  # noqa: F403
-from jaxmle.inference.checking.run import check_model as check_model
-from jaxmle.inference.public import *  # noqa: F403
-from jaxmle.montecarlo.public import *  # noqa: F403
-from jaxmle.numerics import random as random
-from jaxmle.solver.newton import newton as newton
-from jaxmle.solver.status import Status as Status
+from jaxmle import families
+from jaxmle.families.diagnostics import (
+    plot_density,
+    plot_diagnostics,
+    plot_qq,
+    plot_residuals,
+    quantile_residuals,
+)
+from jaxmle.families.formulas.regress import regress
+from jaxmle.families.formulas.result import RegressionFit
+from jaxmle.inference.bias import BiasCorrection, correct_bias
+from jaxmle.inference.bootstrap import Bootstrap, bootstrap
+from jaxmle.inference.checking.run import check_model
+from jaxmle.inference.comparison import compare, vuong_test
+from jaxmle.inference.delta import Delta, delta
+from jaxmle.inference.estimates import FitWarning
+from jaxmle.inference.expectation_information import fisher_information
+from jaxmle.inference.fitting import fit, fit_batch
+from jaxmle.inference.influence import influence
+from jaxmle.inference.information_matrix import information_matrix_test
+from jaxmle.inference.likelihood_ratio import lr_test
+from jaxmle.inference.profiles import Profile, profile
+from jaxmle.inference.pure import estimate
+from jaxmle.inference.restrictions import score_test, wald_test
+from jaxmle.inference.result import Fit
+from jaxmle.inference.testing import HypothesisTest
+from jaxmle.model.declarations import covariance, interval, ordered, positive, real, simplex
+from jaxmle.model.model import Distribution, Model
+from jaxmle.montecarlo.result import Study
+from jaxmle.montecarlo.run import study
+from jaxmle.numerics import random
+from jaxmle.runtime.simulation import simulate
+from jaxmle.solver.newton import newton
+from jaxmle.solver.status import Status
+from jaxmle.theory.consistency import check_consistency
+from jaxmle.theory.divergence import excess_risk, kl, risk
+from jaxmle.theory.paths import log_ratio_paths
+from jaxmle.theory.projection import pseudo_true
 
 jax.config.update("jax_enable_x64", True)
 
 __version__ = "0.1.0"
+__all__ = [
+    "BiasCorrection",
+    "Bootstrap",
+    "Delta",
+    "Distribution",
+    "Fit",
+    "FitWarning",
+    "HypothesisTest",
+    "Model",
+    "Profile",
+    "RegressionFit",
+    "Status",
+    "Study",
+    "bootstrap",
+    "check_consistency",
+    "check_model",
+    "compare",
+    "correct_bias",
+    "covariance",
+    "delta",
+    "estimate",
+    "excess_risk",
+    "families",
+    "fisher_information",
+    "fit",
+    "fit_batch",
+    "influence",
+    "information_matrix_test",
+    "interval",
+    "kl",
+    "log_ratio_paths",
+    "lr_test",
+    "newton",
+    "ordered",
+    "plot_density",
+    "plot_diagnostics",
+    "plot_qq",
+    "plot_residuals",
+    "positive",
+    "profile",
+    "pseudo_true",
+    "quantile_residuals",
+    "random",
+    "real",
+    "regress",
+    "risk",
+    "score_test",
+    "simplex",
+    "simulate",
+    "study",
+    "vuong_test",
+    "wald_test",
+]

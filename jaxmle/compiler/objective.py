@@ -22,6 +22,7 @@ from jaxmle.compiler.translate import Translation
 # Past these, compiling the graph takes longer than it is likely to save.
 MOST_PARAMS = 100
 MOST_OPERATIONS = 6_000
+_MOST_FORWARD = 16
 _TANGENT_ELEMENTS = 2**24  # bounds the memory of a plain Hessian: rows times directions at once
 
 
@@ -39,11 +40,15 @@ class Objective(NamedTuple):
     compiled: bool
 
 
-def pull_back(expansion: Expansion, function: Callable[[Array], Array], x: Array) -> Expansion:
+def pull_back(
+    expansion: Expansion, function: Callable[[Array], Array], x: Array, reversible: bool = True
+) -> Expansion:
     """The chain rule: from an expansion at `function(x)` to one at `x`."""
     value, gradient, hessian = expansion
     jacobian = jax.jacfwd(function)(x)
-    bending = jax.jacfwd(jax.jacfwd(lambda x: (gradient * function(x)).sum()))(x)
+    # Forward mode costs the square of the size, but needs no scatter, which would split the kernel.
+    inner = jax.grad if reversible and x.size > _MOST_FORWARD else jax.jacfwd
+    bending = jax.jacfwd(inner(lambda x: (gradient * function(x)).sum()))(x)
     return Expansion(value, gradient @ jacobian, jacobian.T @ hessian @ jacobian + bending)
 
 
@@ -122,7 +127,11 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
             first = dict(zip(sources, np.cumsum([0, *(part.size for part in parts)]), strict=False))
             derivatives *= picked(jnp.concatenate(parts), [first[e.source] + e.position for e in entries])
         expansion = Expansion(values[0], derivatives[:size], derivatives[size:].reshape(size, size))
-        return pull_back(expansion, derive, params) if derive else expansion
+        return (
+            pull_back(expansion, derive, params, differentiable_in_reverse(likelihood))
+            if derive
+            else expansion
+        )
 
     return Objective(prepare, expand, compiled=True)
 

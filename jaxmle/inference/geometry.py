@@ -110,7 +110,7 @@ def elements_named(space: Space, names: str | Sequence[str] | None, role: str = 
     """The mask of these parameters, or elements such as `"beta[2]"`. None names all."""
     mask = np.full(space.size, names is None)
     for name in [names] if isinstance(names, str) else names or ():
-        mask[space._positions(name, role)] = True
+        mask[space.positions(name, role)] = True
     return mask
 
 

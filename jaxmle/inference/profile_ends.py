@@ -16,7 +16,7 @@ from jaxmle.inference.estimates import Estimates
 from jaxmle.inference.geometry import mirrors, ranges, tangents
 from jaxmle.inference.refits import HIGHER, holding, maximise, refits_at_once
 from jaxmle.inference.source import Source, over_groups
-from jaxmle.model.declarations import _into_range, _out_of_range
+from jaxmle.model.declarations import into_range, out_of_range
 from jaxmle.runtime.group import Group
 from jaxmle.solver.problem import LONGEST_LOG_STEP
 from jaxmle.solver.status import Status
@@ -53,8 +53,8 @@ class _Search:
         own = (np.arange(len(group)), element)
         self.low, self.high = (end[own] for end in ranges(group.space, group.fixed))
         self.logarithmic = np.isfinite(self.low) | np.isfinite(self.high)
-        self.origin = _out_of_range(np, anchor[own], self.low, self.high)
-        self.limit = _out_of_range(np, fit.params[own], self.low, self.high)
+        self.origin = out_of_range(np, anchor[own], self.low, self.high)
+        self.limit = out_of_range(np, fit.params[own], self.low, self.high)
         self.rough = (fit.status == Status.NONSMOOTH) & fit.culprits[own]
 
         # To first order the other parameters follow their regression on this one.
@@ -85,7 +85,7 @@ class _Search:
         self.best, self.best_params = np.array(fit.loglik), np.array(fit.params)
 
     def value(self, lanes: np.ndarray, distance: np.ndarray) -> np.ndarray:
-        return _into_range(
+        return into_range(
             np, self.origin[lanes] + self.side[lanes] * distance, self.low[lanes], self.high[lanes]
         )
 

@@ -47,7 +47,7 @@ def _flat(space: Space, values: Mapping[str, Any] | None, role: str) -> Any:
     flat = jnp.asarray(space.read({name: x for name, x in values.items() if not _is_traced(x)}, role))
     for name, value in values.items():
         if _is_traced(value):
-            places, value = space._positions(name, role), jnp.asarray(value, float)
+            places, value = space.positions(name, role), jnp.asarray(value, float)
             if value.shape not in (places.shape, ()):
                 raise ValueError(f"{role} gives {name!r} shape {value.shape}; it has {places.shape}.")
             flat = flat.at[mirrors(space)[places]].set(value).at[places].set(value)

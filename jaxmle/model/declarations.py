@@ -20,7 +20,7 @@ def _expit(xp: Any, x: Any) -> Any:
     return xp.where(positive, 1.0, small) / (1 + small)
 
 
-def _into_range(xp: Any, free: Any, low: Any, high: Any) -> Any:
+def into_range(xp: Any, free: Any, low: Any, high: Any) -> Any:
     # Known ends are NumPy arrays, which lets a trace leave out the cases that no element needs.
     known = isinstance(low, np.ndarray) and isinstance(high, np.ndarray)
     ends = np if known else xp
@@ -36,7 +36,7 @@ def _into_range(xp: Any, free: Any, low: Any, high: Any) -> Any:
     return value
 
 
-def _out_of_range(xp: Any, value: Any, low: Any, high: Any) -> Any:
+def out_of_range(xp: Any, value: Any, low: Any, high: Any) -> Any:
     has_low, has_high = xp.isfinite(low), xp.isfinite(high)
     above = xp.log(xp.where(has_low, value - low, 1.0))
     below = xp.log(xp.where(has_high, high - value, 1.0))
@@ -97,10 +97,10 @@ class Interval(Declaration):
         return np.isfinite(self.low) | np.isfinite(self.high)
 
     def constrain(self, xp: Any, free: Any, fixed: Any) -> Any:
-        return xp.where(xp.isnan(fixed), _into_range(xp, free, self.low, self.high), fixed)
+        return xp.where(xp.isnan(fixed), into_range(xp, free, self.low, self.high), fixed)
 
     def unconstrain(self, xp: Any, value: Any, fixed: Any) -> Any:
-        return _out_of_range(xp, value, self.low, self.high)
+        return out_of_range(xp, value, self.low, self.high)
 
     def admits(self, value: np.ndarray) -> Any:
         return ~((value < self.low) | (value > self.high)).any(-1)
@@ -151,14 +151,14 @@ class Ordered(Declaration):
     def constrain(self, xp: Any, free: Any, fixed: Any) -> Any:
         values = [xp.full(free.shape[:-1], -np.inf)]
         for i, ceiling in enumerate(self._ceilings(xp, fixed)):
-            value = _into_range(xp, free[..., i], values[-1], ceiling)
+            value = into_range(xp, free[..., i], values[-1], ceiling)
             values.append(xp.where(xp.isnan(fixed[..., i]), value, fixed[..., i]))
         return xp.stack(values[1:], -1)
 
     def unconstrain(self, xp: Any, value: Any, fixed: Any) -> Any:
         value = xp.where(xp.isnan(fixed), value, fixed)
         floors = xp.concatenate([xp.full_like(value[..., :1], -np.inf), value[..., :-1]], -1)
-        return _out_of_range(xp, value, floors, xp.stack(self._ceilings(xp, fixed), -1))
+        return out_of_range(xp, value, floors, xp.stack(self._ceilings(xp, fixed), -1))
 
     def admits(self, value: np.ndarray) -> Any:
         return ~(value < np.fmax.accumulate(value, -1)).any(-1)

@@ -30,8 +30,8 @@ class LabelledSpace(Space):
         self._aliases |= {name.replace(" ", ""): position for position, name in enumerate(names)}
         self._aliases |= {name: position for position, name in enumerate(names)}
 
-    def _positions(self, label: str, role: str) -> np.ndarray:
+    def positions(self, label: str, role: str) -> np.ndarray:
         for spelling in (label, str(label).replace(" ", "")):
             if spelling in self._aliases and spelling not in self.parts:
                 return np.array(self._aliases[spelling])
-        return super()._positions(label, role)
+        return super().positions(label, role)

@@ -104,7 +104,7 @@ class Space:
         if not isinstance(values, Mapping):
             raise TypeError(f"{role} must be a dict of parameter name to value, not {type(values).__name__}.")
         for label, given in values.items():
-            positions = self._positions(label, role)
+            positions = self.positions(label, role)
             try:
                 value = np.asarray(given, dtype=np.float64)
             except (TypeError, ValueError):
@@ -147,7 +147,7 @@ class Space:
                 f"{role} puts {name!r} at {' '.join(shown.split())}; it must {declaration.rule}{extra}."
             )
 
-    def _positions(self, label: str, role: str) -> np.ndarray:
+    def positions(self, label: str, role: str) -> np.ndarray:
         if label in self.parts:
             declaration, at, _ = self.parts[label]
             return np.arange(at.start, at.stop).reshape(declaration.shape)
