@@ -24,14 +24,14 @@ _SWAPPED_ON_SCALARS = {"lgamma", "digamma", "trigamma"}
 _SELF_CONTAINED = set(
     """abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh bessel_i0e bessel_i1e
     bitcast_convert_type broadcast_in_dim cbrt ceil clamp closed_call clz concatenate cond
-    convert_element_type copy cos cosh cumsum custom_jvp_call digamma div empty2 dot_general dynamic_slice
-    dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt
-    integer_pow iota is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad
-    platform_index polygamma pow random_bits random_fold_in random_seed random_split random_unwrap random_wrap reduce
-    reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape
-    rev round rsqrt scan select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice
-    split sqrt square squeeze stack stop_gradient sub tan tanh threefry2x32 tile transpose unstack while xor
-    zeta""".split()  # noqa: SIM905
+    convert_element_type copy cos cosh cumsum custom_jvp_call digamma div dot_general dynamic_slice
+    dynamic_update_slice empty2 eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt integer_pow iota
+    is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad platform_index
+    polygamma pow random_bits random_fold_in random_seed random_split random_unwrap random_wrap reduce
+    reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt scan
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square
+    squeeze stack stop_gradient sub tan tanh threefry2x32 tile transpose unstack while xor zeta
+    """.split()  # noqa: SIM905
 )
 _LARGEST_INLINE_PRODUCT = 2_000  # multiplications; beyond this a matrix library wins
 

@@ -92,7 +92,7 @@ def _normal_tail(x: Array) -> tuple[Array, Array]:
 
 _hazard: Any = _with_partials(lambda x: _normal_tail(x)[1], [lambda x: -_hazard(x) * (_hazard(x) + x)])
 _log_ndtr = _with_partials(lambda x: _normal_tail(x)[0], [_hazard])
-_RESTATED: dict[str | None, Any] = {"_logaddexp": _logaddexp, "log_ndtr": _log_ndtr}
+_RESTATED: dict[str | None, Any] = {"logaddexp": _logaddexp, "log_ndtr": _log_ndtr}
 
 
 def _restated(eqn: core.JaxprEqn, *args: Array) -> Any:

@@ -145,7 +145,7 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
     at_end = np.where((at_end & (drift > 0.4)).any(-1, keepdims=True), at_end & (drift > 0.4), at_end)
     findings["culprits"] = np.where(diverged, infinite, at_end)
 
-    # The limiting model takes what has run away as known. Several that diverge may still leave a contrast free.
+    # The limiting model takes what ran away as known. Several that diverge may leave a contrast free.
     known = running & (~diverged | (running.sum(-1, keepdims=True) == 1)) & space.elementwise
     limiting = covariances(known)
     findings["cov"], variance = _extrapolated(limiting), np.diagonal(limiting, 0, -2, -1)
