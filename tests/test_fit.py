@@ -224,16 +224,17 @@ def test_long_dataset_in_row_chunks():
 
 
 @pytest.mark.quick
-def test_failures_touch_no_other_dataset():
+@pytest.mark.parametrize("response", ["logit", "probit", "cloglog"])
+def test_failures_touch_no_other_dataset(response):
     clean = logits(4096)
     spoilt = {name: column.copy() for name, column in clean.items()}
     spoilt["y"][7], spoilt["X"][3000, 5, 1] = spoilt["X"][7, :, 1] > 0, np.nan
-    before, after = (jm.fit_batch(glm("logit", 3), data) for data in (clean, spoilt))
+    before, after = (jm.fit_batch(glm(response, 3), data) for data in (clean, spoilt))
     assert before.converged.all()
     assert np.flatnonzero(~after.converged).tolist() == [7, 3000]
     assert (after[7].status, after[3000].status) == (Status.DIVERGED, Status.INVALID)
     assert_array_equal(before.cov[after.converged], after.cov[after.converged])
-    assert_array_equal(after[9].params["beta"], jm.fit(glm("logit", 3), one(clean, 9)).params["beta"])
+    assert_array_equal(after[9].params["beta"], jm.fit(glm(response, 3), one(clean, 9)).params["beta"])
 
 
 def test_nan_is_invalid_even_where_the_likelihood_hides_it():
@@ -283,9 +284,9 @@ def test_one_compile_for_a_model_and_shape():
     listener = lambda event, *_, **__: compiles.append(event) if "backend_compile" in event else None  # noqa: E731
     jax.monitoring.register_event_duration_secs_listener(listener)
     try:
-        for i in range(1, 200):
+        for i in range(1, 1001):
             assert jm.fit(model, X * i, start={"scale": i}, fixed={"loc": i / 2} if i % 2 else None).converged
-            assert jm.fit_batch(model, np.tile(X, (i, 1))).converged.all()
+            assert jm.fit_batch(model, np.tile(X, (i % 50 + 1, 1))).converged.all()
         assert not compiles
         jax.jit(lambda x: x + 1)(X)
         assert compiles

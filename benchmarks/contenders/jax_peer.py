@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import itemgetter
+from threading import Lock
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from benchmarks.contenders import BLOCKED_VMAP, LAX_MAP, WHOLE_VMAP
 from benchmarks.machine import cores
 
 MAX_STEPS = 200
+_TRACING = Lock()  # JAX cannot trace one custom derivative rule in two threads at once
 
 _TO_FREE = {"real": np.asarray, "positive": np.log, "unit": logit}
 _TO_NATURAL = {"real": jnp.asarray, "positive": jnp.exp, "unit": jax.nn.sigmoid}
@@ -68,8 +70,15 @@ def build_with(minimize, workload, layout):
     def fit_all(data, tolerance):
         return _OVER_BATCH[layout](partial(fit_one, tolerance=tolerance), data)
 
+    lowered, compiled = {}, {}
+
     def fit(data, tolerance):
-        return jax.device_get(fit_all(data, tolerance))
+        size = length(data)
+        if size not in compiled:
+            with _TRACING:
+                lowered[size] = lowered.get(size) or fit_all.lower(data, tolerance)
+            compiled[size] = lowered[size].compile()
+        return jax.device_get(compiled[size](data, tolerance))
 
     return _on_threads(fit) if layout == LAX_MAP else fit
 

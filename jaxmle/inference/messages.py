@@ -12,8 +12,9 @@ _MOST_NAMED = 12
 _MESSAGES = {
     Status.CONVERGED: "Converged to an interior maximum with positive definite information.",
     Status.BOUNDARY: (
-        "The maximum is at the end of the declared range: {values}. Wald errors do not apply there, and the "
-        "other errors treat it as known. Widen the range, or fix it with fixed=."
+        "The maximum is on the boundary of what was declared (an end of a range, a tie, or a singular "
+        "matrix): {values}. Wald errors do not apply there, and the other errors treat it as known. Widen "
+        "the declaration, or hold it there with fixed=."
     ),
     Status.NONSMOOTH: (
         "The maximum is at a kink or at the edge of the support in {names}. The estimate stands, but "
@@ -28,8 +29,9 @@ _MESSAGES = {
         "separated data or a simpler limiting model; drop, bound or penalise what runs away."
     ),
     Status.UNBOUNDED: (
-        "The likelihood grows without limit in {names}: the density collapses onto some rows, so there is no "
-        "estimate. Bound it away from the collapse with interval(), or seek a regular maximum with starts=."
+        "The likelihood grows without limit in {names}, so there is no estimate. Either the density "
+        "collapses onto some rows, or its sign is wrong. Bound it away from the collapse with interval(), "
+        "or seek a regular maximum with starts=."
     ),
     Status.NO_CONVERGENCE: (
         "No maximum was found in {names}. Try a start= nearer the data or several starts=, rescale the data, "

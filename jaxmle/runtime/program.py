@@ -34,8 +34,11 @@ class Layout(NamedTuple):
 class Once:
     """A compiled function that threads may race to call first without each compiling it."""
 
+    # One for all: JAX cannot trace one custom derivative rule in two threads at once.
+    _lock = threading.RLock()
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._lock, self._warm = compile_for_device(function), threading.Lock(), False
+        self._function, self._warm = compile_for_device(function), False
 
     def __call__(self, *args: Any) -> Any:
         if self._warm:
