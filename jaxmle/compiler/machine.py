@@ -16,6 +16,7 @@ from jaxmle.numerics.swaps import SWAPS
 
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of what loops carry
     "xla_cpu_experimental_ynn_fusion_type": "",  # library fusions cannot run inside one kernel
 }
 # On one number the C library is as quick as our versions, and compiles in no time. It has none of these.

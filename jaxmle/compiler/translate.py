@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from jaxmle.compiler.graph import FLOAT, Graph, Node, Unsupported
-from jaxmle.compiler.jaxprs import Rule, needed_for, replay, variables
+from jaxmle.compiler.jaxprs import Rule, needed_for, replay, under_rules, variables
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
 from jaxmle.compiler.scalarize import Scalarizer, as_array, each
 from jaxmle.compiler.sufficient import sum_over_rows
@@ -140,14 +140,15 @@ class Translation:
         """The value of each input leaf."""
 
         def compute(*columns: Any) -> list[Array]:
-            return replay(self.likelihood.closed, [None, *columns], rules, list(self._inputs))
+            return replay(self.likelihood.closed, [None, *columns], wanted=list(self._inputs))
 
         values = {} if self._weight is None else {self._weight: data.weights}
         if self.likelihood.by_row:
             axes = [0 if var in self._from_data else None for var in self._inputs]
             compute = jax.vmap(compute, out_axes=axes, axis_size=self.n)
             data = data._replace(columns=without_absent_rows(data))
-        for (var, leaves), array in zip(self._inputs.items(), compute(*data.columns), strict=True):
+        arrays = under_rules(compute, rules)(*data.columns)
+        for (var, leaves), array in zip(self._inputs.items(), arrays, strict=True):
             axis = self.scalarizer.row_axis(var.aval.shape)
             for index, leaf in np.ndenumerate(leaves):
                 cuts = [slice(None) if i == axis else position for i, position in enumerate(index)]

@@ -6,6 +6,7 @@ from jax.scipy.linalg import cho_solve
 
 # Up to this order plain array code beats a call into LAPACK, which can also deadlock on a batch.
 LARGEST_SWEPT = 48
+_UNROLLED = 3
 
 
 def matvec(matrix: Array, vector: Array) -> Array:
@@ -32,7 +33,7 @@ def invert_positive_definite(matrix: Array) -> tuple[Array, Array]:
         kept = jnp.where(on_pivot[:, None] | on_pivot, 0.0, swept)
         return kept - row[:, None] * row * (1 / pivot), positive & (pivot > 0)
 
-    swept, positive = lax.fori_loop(0, order, sweep, (matrix, jnp.bool_(True)))
+    swept, positive = lax.fori_loop(0, order, sweep, (matrix, jnp.bool_(True)), unroll=order <= _UNROLLED)
     return -swept, positive
 
 

@@ -20,7 +20,7 @@ from jaxmle.compiler.machine import on_cpu
 
 T = TypeVar("T")
 
-CPU_BLOCK_BYTES = 4 * 2**20
+CPU_BLOCK_BYTES = 8 * 2**20
 CPU_MOST_IN_BLOCK = 1024
 ACCELERATOR_BLOCK_BYTES = 2**28
 
