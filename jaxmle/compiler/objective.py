@@ -58,7 +58,7 @@ def differentiable_in_reverse(likelihood: Likelihood) -> bool:
     return all(eqn.primitive.name != "while" for eqn in outside_rules)
 
 
-def _has_reverse_rule(likelihood: Likelihood) -> bool:
+def has_reverse_rule(likelihood: Likelihood) -> bool:
     return any(eqn.primitive.name == "custom_vjp_call" for eqn in all_equations(likelihood.closed.jaxpr))
 
 
@@ -72,7 +72,7 @@ def autodiff(likelihood: Likelihood, function: Callable[[Array], Array], x: Arra
     """Plain autodiff of a function that is built on the likelihood."""
 
     def along(direction: Any) -> tuple[Any, Array]:
-        if _has_reverse_rule(likelihood):
+        if has_reverse_rule(likelihood):
             primal, transposed = jax.vjp(value_and_gradient(likelihood, function), x)
             return primal, transposed((0.0, direction))[0]
         primal, (_, curvature) = jax.jvp(value_and_gradient(likelihood, function), [x], [direction])
@@ -98,7 +98,7 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
     """The pass by way of the scalar graph. Raises `Unsupported` where there is none."""
     if likelihood.closed.in_avals[0].size > MOST_PARAMS:
         raise Unsupported("many parameters")
-    if _has_reverse_rule(likelihood):
+    if has_reverse_rule(likelihood):
         raise Unsupported("a custom_vjp")
     translation = Translation(likelihood, n, weighted)
     size, derive = len(translation.params), translation.derive

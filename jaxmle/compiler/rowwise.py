@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle.compiler.jaxprs import all_equations, replay
+from jaxmle.compiler.jaxprs import replay
 from jaxmle.compiler.likelihood import Likelihood
-from jaxmle.compiler.objective import value_and_gradient
+from jaxmle.compiler.objective import has_reverse_rule, value_and_gradient
 
 
 def row_values(likelihood: Likelihood, params: Array, columns: Sequence[Array]) -> Array:
@@ -24,8 +24,7 @@ def row_scores(likelihood: Likelihood, params: Array, columns: Sequence[Array]) 
 
     if likelihood.by_row:
         return jax.vmap(score, out_axes=-1)(*columns)
-    reverse_only = any(e.primitive.name == "custom_vjp_call" for e in all_equations(likelihood.closed.jaxpr))
-    jacobian = jax.jacrev if reverse_only else jax.jacfwd
+    jacobian = jax.jacrev if has_reverse_rule(likelihood) else jax.jacfwd
     return jacobian(partial(row_values, likelihood, columns=columns))(params).T
 
 

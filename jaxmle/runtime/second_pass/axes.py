@@ -72,7 +72,9 @@ def scan_axes(group: Group, points: np.ndarray, noise: np.ndarray) -> Axes:
     blocked = level & np.isinf(at(rise, rung))
     at_rest = (np.abs(points["slope"]) * reach < 1e-6).all(-1)[:, None, None]
     rises &= ~(blocked & at_rest & ~blocked[..., ::-1])
-    parabolic &= np.diagonal(points["curvature"], 0, -2, -1) != 0
+    # Kinks in a row can pass for a rough parabola. Without curvature, only a true one counts.
+    exact = np.all([np.abs(g / step**2 - 1) < 0.02 for g, step in zip(growth, steps, strict=True)], 0)
+    parabolic &= exact | (np.diagonal(points["curvature"], 0, -2, -1) != 0)
     parabolic &= np.isfinite(at(bend, nearest))
     listed = rise.reshape(len(free), -1)
     return Axes(

@@ -35,7 +35,7 @@ def diagnose(group: Group, point: np.ndarray, searched: bool = False) -> tuple[n
 
         leads = [point["free"]]
         if not (axes.flat | (axes.open_side != 0) | (axes.rough & ~broken)).any():
-            reached, finding = _refined(group, point, axes)
+            reached, finding = _refined(group, point, axes, noise[0])
             if finding is not None:
                 return finding, point
             leads.append(reached)
@@ -80,16 +80,18 @@ def _from_curvature(group: Group, point: np.ndarray) -> Axes:
     return Axes(flat, never.astype(int), never, never, curvature**-0.5, point["free"], np.zeros(()), never)
 
 
-def _refined(group: Group, point: np.ndarray, axes: Axes) -> tuple[np.ndarray, np.ndarray | None]:
+def _refined(
+    group: Group, point: np.ndarray, axes: Axes, noise: float
+) -> tuple[np.ndarray, np.ndarray | None]:
     unit = np.where(np.isfinite(axes.reach) & (axes.reach > 0), axes.reach, 1.0)
     reached = point["free"]
     if not group.program.reading.likelihood.has_own_derivatives:
-        reached, finding = whitened.refine(group, reached, unit, whitened.by_autodiff(group))
+        reached, finding = whitened.refine(group, reached, unit, whitened.by_autodiff(group), noise)
         if finding is not None:
             return reached, finding
     if group.space.free_size > MOST_FOR_VALUES_ALONE:
         return reached, None
-    return reached, whitened.refine(group, point["free"], unit, whitened.by_differences(group))[1]
+    return reached, whitened.refine(group, point["free"], unit, whitened.by_differences(group), noise)[1]
 
 
 def _irregular(group: Group, point: np.ndarray, axes: Axes, negligible: float) -> np.ndarray | None:

@@ -62,7 +62,7 @@ def _score_agrees(derivatives: Derivatives, free: np.ndarray, basis: np.ndarray,
     direction /= np.linalg.norm(direction)
     for distance in (1e-4, 1e-6, 1e-2, 0.1, 0.5):
         tolerance = PROBE_TOLERANCE + distance**2 / 10 + 2 * np.sqrt(decrement) / distance
-        if tolerance < 0.15:
+        if tolerance < max(0.15, 5 * np.sqrt(decrement)):
             up, down = (derivatives(free + side * distance * basis @ direction, basis)[0] for side in (1, -1))
             if np.linalg.norm((up - down) / (2 * distance) - direction) < tolerance:
                 return True
@@ -76,14 +76,14 @@ def _finding(group: Group, free: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 def refine(
-    group: Group, free: np.ndarray, unit: np.ndarray, derivatives: Derivatives
+    group: Group, free: np.ndarray, unit: np.ndarray, derivatives: Derivatives, noise: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The point reached from `free`, and its finding if it is a regular maximum.
 
-    `unit` is roughly each coordinate's conditional standard error.
+    `unit` is roughly each coordinate's conditional standard error, and `noise` the loss's rounding error.
     """
     previous: Any
-    patience = 4
+    patience, near = 6, min(max(noise, 1e-3), 0.02)  # `near` is a decrement
     basis, previous, loss = np.diag(unit)[:, ~group.held[0]], np.inf, group.losses(free[None])[0]
     for _ in range(200):
         gradient, hessian = derivatives(free, basis)
@@ -97,13 +97,13 @@ def refine(
         basis, gradient = basis * scale, np.where(known, gradient @ vectors * scale, 0)
         decrement, move = gradient @ gradient, -basis @ gradient
         if (
-            decrement < 1e-3
+            decrement < near
             and not decrement < previous / 4
             and (known | (length > _LONGEST_AXIS / 10)).all()
         ):
             steady = known.all() and np.abs(values - 1).max() < 0.05
-            noise = float(np.maximum(decrement, previous if previous < 1e-3 else 0))
-            if steady and _score_agrees(derivatives, free, basis, noise):
+            scatter = float(np.maximum(decrement, previous if previous < near else 0))
+            if steady and _score_agrees(derivatives, free, basis, scatter):
                 # Further steps only scatter with the rounding, so their mean is nearer than any one.
                 ends = [free + move]
                 while len(ends) < _AVERAGED:
@@ -113,9 +113,9 @@ def refine(
             patience -= 1
             if not patience:
                 break
-        trials = free + (_FRACTIONS if decrement > 1e-3 else np.ones(1))[:, None] * move
+        trials = free + (_FRACTIONS if decrement > near else np.ones(1))[:, None] * move
         losses = group.losses(trials[None])[0]
-        if not losses.min() < loss + (0 if decrement > 1e-3 else HOPELESS):
+        if not losses.min() < loss + (0 if decrement > near else HOPELESS):
             break
         free, loss, previous = trials[losses.argmin()], losses.min(), decrement
     return free, None
