@@ -1,6 +1,6 @@
 """Time the special functions and the samplers: `python -m benchmarks.numerics [special] [random]`.
 
-Figures are nanoseconds of process CPU time an element, the best of several runs. Pin the process to one
+Figures are nanoseconds of wall time an element, the best of several runs. Pin the process to one
 core (`taskset -c 0`), or they include the waiting of XLA's idle threads.
 """
 
@@ -41,9 +41,9 @@ SAMPLERS = [
 def nanoseconds(run: Callable[[], object], elements: int = DRAWS, repeats: int = 7) -> float:
     times = []
     for _ in range(repeats):  # the first run compiles, and is never the best
-        start = time.process_time()
+        start = time.perf_counter()
         jax.block_until_ready(run())
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times) / elements * 1e9
 
 

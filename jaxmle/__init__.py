@@ -3,21 +3,13 @@
 Importing jaxmle turns on JAX's float64 mode for the whole process.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import jax
 
-from jaxmle import families
-from jaxmle.families.diagnostics import (
-    plot_density,
-    plot_diagnostics,
-    plot_qq,
-    plot_residuals,
-    quantile_residuals,
-)
-from jaxmle.families.formulas.regress import regress
-from jaxmle.families.formulas.result import RegressionFit
 from jaxmle.inference.bias import BiasCorrection, correct_bias
 from jaxmle.inference.bootstrap import Bootstrap, bootstrap
-from jaxmle.inference.checking.run import check_model
 from jaxmle.inference.comparison import compare, vuong_test
 from jaxmle.inference.delta import Delta, delta
 from jaxmle.inference.estimates import FitWarning
@@ -33,16 +25,29 @@ from jaxmle.inference.result import Fit
 from jaxmle.inference.testing import HypothesisTest
 from jaxmle.model.declarations import covariance, interval, ordered, positive, real, simplex
 from jaxmle.model.model import Distribution, Model
-from jaxmle.montecarlo.result import Study
-from jaxmle.montecarlo.run import study
 from jaxmle.numerics import random
 from jaxmle.runtime.simulation import simulate
 from jaxmle.solver.newton import newton
 from jaxmle.solver.status import Status
-from jaxmle.theory.consistency import check_consistency
-from jaxmle.theory.divergence import excess_risk, kl, risk
-from jaxmle.theory.paths import log_ratio_paths
-from jaxmle.theory.projection import pseudo_true
+
+if TYPE_CHECKING:
+    from jaxmle import families
+    from jaxmle.families.diagnostics import (
+        plot_density,
+        plot_diagnostics,
+        plot_qq,
+        plot_residuals,
+        quantile_residuals,
+    )
+    from jaxmle.families.formulas.regress import regress
+    from jaxmle.families.formulas.result import RegressionFit
+    from jaxmle.inference.checking.run import check_model
+    from jaxmle.montecarlo.result import Study
+    from jaxmle.montecarlo.run import study
+    from jaxmle.theory.consistency import check_consistency
+    from jaxmle.theory.divergence import excess_risk, kl, risk
+    from jaxmle.theory.paths import log_ratio_paths
+    from jaxmle.theory.projection import pseudo_true
 
 jax.config.update("jax_enable_x64", True)
 
@@ -100,3 +105,36 @@ __all__ = [
     "vuong_test",
     "wald_test",
 ]
+
+# Loaded on first use, which keeps the import quick.
+_LATER = {
+    "families.diagnostics": [
+        "plot_density",
+        "plot_diagnostics",
+        "plot_qq",
+        "plot_residuals",
+        "quantile_residuals",
+    ],
+    "families.formulas.regress": ["regress"],
+    "families.formulas.result": ["RegressionFit"],
+    "inference.checking.run": ["check_model"],
+    "montecarlo.result": ["Study"],
+    "montecarlo.run": ["study"],
+    "theory.consistency": ["check_consistency"],
+    "theory.divergence": ["excess_risk", "kl", "risk"],
+    "theory.paths": ["log_ratio_paths"],
+    "theory.projection": ["pseudo_true"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "families":
+        return importlib.import_module("jaxmle.families")
+    for module, names in _LATER.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxmle.{module}"), name)
+    raise AttributeError(f"module 'jaxmle' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
