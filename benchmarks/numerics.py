@@ -1,7 +1,7 @@
 """Time the special functions and the samplers: `python -m benchmarks.numerics [special] [random]`.
 
-Figures are nanoseconds of wall time an element, the best of several runs. Pin the process to one
-core (`taskset -c 0`), or they include the waiting of XLA's idle threads.
+Figures are nanoseconds an element, the best of several runs. Pin the process to one core (`taskset -c 0`),
+since NumPy's figures are for one.
 """
 
 import sys
