@@ -16,7 +16,7 @@ import jaxmle as jm
 from jaxmle.compiler.branches import best_branching
 from jaxmle.compiler.likelihood import Dataset
 from jaxmle.compiler.machine import compile_for_device, one_kernel
-from jaxmle.compiler.objective import build_objective, lookup_objective
+from jaxmle.compiler.objective import build_objective, lookup_objective, nested_objective
 from jaxmle.compiler.translate import Translation
 from jaxmle.runtime.reading import Column, read
 
@@ -30,11 +30,11 @@ def data_for(seed=0, scale=1.0):
     return {"X": g.normal(size=(N, 3)), "y": scale * g.gamma(2.0, size=N), "k": g.integers(0, 3, N)}
 
 
-def both_ways(function, data, whole=False, weights=None):
+def both_ways(function, data, whole=False, weights=None, build=build_objective):
     """Whether the graph took the likelihood, and its expansion beside that of JAX's own autodiff."""
     model = jm.Model(**{"log_likelihood" if whole else "log_prob": function}, params=PARAMS)
     reading = read(model, tuple(Column(name, x.shape, x.dtype.kind) for name, x in data.items()), {})
-    objective = build_objective(reading.likelihood, N, weights is not None, fast=True)
+    objective = build(reading.likelihood, N, weights is not None, True)
     dataset = Dataset(tuple(data[name].astype(s.dtype) for name, s in reading.columns.items()), weights)
     ours = compile_for_device(one_kernel(lambda x, d: objective.expand(x, objective.prepare(d))))(
         POINT, dataset
@@ -209,6 +209,7 @@ WHOLE = {
     "risk sets": lambda p, d: d["k"] * jnp.log(jnp.cumsum(jnp.exp(d["X"] @ p["b"])[::-1])[::-1]),
     "stable risk sets": lambda p, d: d["k"] * lax.cumlogsumexp(d["X"] @ p["b"], reverse=True),
     "cumulative matrix": lambda p, d: jnp.cumprod(jnp.cos(d["X"] * p["b"]), 0).cumsum(1)[:, 2] * d["y"],
+    "maxima of rows": lambda p, d: jax.nn.log_softmax(e := d["X"] @ p["b"]) * d["y"] + jnp.sin(e).max() ** 2,
     "reversed rows": lambda p, d: (d["X"] @ p["b"])[::-1] * jnp.sin(d["y"] * p["s"]),
     "reversed recurrences": lambda p, d: (x := _two_recurrences(p, d))[::-1] * jnp.tanh(x) * d["y"],
     "two recurrences": _two_recurrences,
@@ -219,12 +220,53 @@ LEFT_TO_AUTODIFF = {
     "the end of a recurrence on joined rows": lambda p, d: lax.scan(
         lambda h, x: (jnp.tanh(h * x + 1), None), p["s"], jnp.roll(d["X"] @ p["b"], 1)
     )[0],
+    "a maximum of states": lambda p, d: _filtered(p, d["y"]).max() ** 2,
     "pairs of rows": lambda p, d: jnp.exp(-p["s"] * (d["y"][:, None] - d["y"]) ** 2).sum(1),
     "indexed rows": lambda p, d: (d["y"] * p["s"])[d["k"]] ** 2,
     "while": lambda p, d: lax.while_loop(
         lambda c: c[0] < 3, lambda c: (c[0] + 1, jnp.sin(c[1] * p["s"])), (0, d["y"])
     )[1],
 }
+
+
+NODES, LOG_WEIGHTS = (x := np.polynomial.hermite_e.hermegauss(15))[0], np.log(x[1])
+
+
+def _random_intercept(p, r):
+    chance = jax.nn.sigmoid((r["X"] * p["b"])[:, None] + p["s"] * NODES)
+    success = 1.0 * (r["k"] > np.arange(3))[:, None]
+    terms = success * jnp.log(chance) + (1 - success) * jnp.log1p(-chance)
+    return special.logsumexp(terms.sum(0) + LOG_WEIGHTS) + p["c"][r["k"]] ** 2
+
+
+def _series(p, r):
+    terms = np.arange(43) * (r["X"] @ p["b"]) - p["s"] * special.gammaln(np.arange(43.0) + 1)
+    return r["k"] * p["c"][0] - terms.max() - jnp.log(jnp.exp(terms - terms.max()).sum())
+
+
+def _history(p, r):
+    series = jnp.sin(r["y"] * np.arange(24))
+    return stats.norm.logpdf(series[1:], _filtered(p, series)[:-1] + p["b"][1] * series[:-1], p["s"]).sum()
+
+
+LONG_ROWS = {"quadrature": _random_intercept, "series": _series, "history": _history}
+
+
+@pytest.mark.parametrize(
+    ("name", "fast"),
+    [*((name, True) for name in LONG_ROWS), pytest.param("series", False, marks=pytest.mark.quick)],
+)
+def test_rows_with_a_long_axis(name, fast):
+    build = lambda likelihood, *_: nested_objective(likelihood, fast)  # noqa: E731
+    assert_same(*both_ways(LONG_ROWS[name], data_for(), False, np.arange(N) % 3.0, build)[1:])
+
+
+def test_a_quadrature_keeps_its_nodes_once():
+    model = jm.Model(_random_intercept, params=PARAMS)
+    reading = read(model, tuple(Column(name, x.shape, x.dtype.kind) for name, x in data_for().items()), {})
+    columns = Dataset(tuple(reading.columns.values()))
+    kept, _ = jax.eval_shape(build_objective(reading.likelihood, N, False, True).prepare, columns)
+    assert {value.shape for value in kept} == {(N,), (16,)}
 
 
 @pytest.mark.parametrize("name", BY_ROW)

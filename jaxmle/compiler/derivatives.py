@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from jaxmle.compiler.graph import FLOAT, Node, Operation, Recurrence, Unsupported, ancestors
+from jaxmle.compiler.row_moves import counter
 from jaxmle.compiler.scalarize import Scalarizer, as_array
 from jaxmle.compiler.terms import Term, Terms
 
@@ -112,6 +113,8 @@ class Differentiator:
         if node.op == "sum":
             inner = self.differentiate(node.args[0], stops=lambda node: not node.rows, second=second)
             return _mapped(inner, lambda term: self.terms.summed(term, node.args[0].rows))
+        if node.op == "largest":
+            return self._partials(self._at_the_top(node.args[0]), second)
         if node.op == "state":
             if node not in self._state_partials:
                 self._carry_derivatives(node.detail)
@@ -130,6 +133,15 @@ class Differentiator:
                 twice = a is b and positions[0] != positions[1]
                 self.terms.accumulate(partials.second, pair(a, b), self.terms.product(term, number=1 + twice))
         return partials
+
+    def _at_the_top(self, column: Node) -> Node:
+        """A column's maximum as a sum. The row is found by its place: a value computed twice may differ."""
+        graph, integer = self.graph, np.dtype(np.int64)
+        if graph.recurrences:  # whose second derivatives are gathered from the likelihood's own sums
+            raise Unsupported("a maximum beside a recurrence")
+        places = counter(graph, graph.const(0, integer), 1, column.rows, reverse=False)
+        is_top = graph.compare("eq", places, graph.apply("argmax", column, dtype=integer))
+        return graph.sum(graph.select(is_top, column, graph.zero), column.rows)
 
     def _arithmetic(self, node: Node) -> dict[tuple[int, ...], Term | None]:
         terms, args = self.terms, node.args
@@ -209,7 +221,7 @@ class Differentiator:
         arrays = [as_array(primals[span], shape) for span, shape in zip(spans, shapes, strict=True)]
         arrays += [as_array(tangents[spans[i]], shapes[i]) for i in moving]
         outputs = [node for array in self.scalarizer.run(closed, arrays) for node in array.flat]
-        if any(node.op in ("sum", "state", "joined") for node in ancestors(outputs)):
+        if any(node.op in ("sum", "largest", "state", "joined") for node in ancestors(outputs)):
             raise Unsupported("a derivative rule across rows")
         return _Template(primals, [self._gradient(output, tangents) for output in outputs])
 

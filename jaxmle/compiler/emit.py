@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxmle.compiler.gram import weighted_gram
+from jaxmle.compiler.gram import totals, weighted_gram
 from jaxmle.compiler.graph import FLOAT, Node, Recurrence, ancestors
 from jaxmle.compiler.machine import swapped
 from jaxmle.numerics.swaps import SWAPS
@@ -81,6 +81,11 @@ def padding(roots: Sequence[Node], rows: int) -> int:
     return _VECTOR - left if plain and (left - 1) * by_row > 2 * masks else 0
 
 
+def padded(value: Any, extra: int) -> Any:
+    """A column with its first row repeated at the end, which no maximum notices; a number as it is."""
+    return lax.pad(value, value[0], [(0, extra, 0)]) if extra and np.ndim(value) else value
+
+
 def _as_rows(value: Any, rows: int) -> Any:
     return value if np.ndim(value) or not rows else lax.broadcast(value, (rows,))
 
@@ -90,6 +95,10 @@ def _compute(node: Node, args: list[Any], fast: bool) -> Any:
         return node.detail
     if node.op == "custom":
         return args[0]
+    if node.op == "largest":
+        return lax.reduce_max(args[0], [0])
+    if node.op == "argmax":
+        return lax.argmax(args[0], 0, node.dtype)
     if node.op == "window":
         start, stop, step = node.detail
         return lax.slice(args[0], [start], [stop], [step]).reshape([node.rows] * (node.rows > 0))
@@ -154,9 +163,7 @@ class _Emitter:
                 column = lax.select(np.arange(len(column)) < rows, column, lax.full_like(column, 0))
             loops.setdefault((rows, column.dtype == np.float32), {})[node] = column
         for columns in loops.values():
-            zeros = [np.zeros((), column.dtype) for column in columns.values()]
-            totals = lax.reduce([*columns.values()], zeros, lambda a, b: [*map(lax.add, a, b)], [0])
-            self.values.update(zip(columns, totals, strict=True))
+            self.values.update(zip(columns, totals([*columns.values()]), strict=True))
 
     def scan(self, recurrence: Recurrence, wanted: list[Node], carried: list[Node]) -> None:
         def own(node: Node) -> bool:
@@ -224,3 +231,29 @@ def _recurrence_of(node: Node) -> Recurrence:
 def evaluate(roots: Sequence[Node], known: Mapping[Node, Any], style: Style) -> list[Any]:
     """The roots' values, given those of the leaves."""
     return [as_type(value, FLOAT) for value in _Emitter(known, style).evaluate(roots)]
+
+
+def side_by_side(roots: Sequence[Node], known: Mapping[Node, Any], style: Style, each: Any) -> list[Any]:
+    """`evaluate` for several datasets. Whatever differs among them has them on a further, first axis.
+
+    What the rows share is computed for all datasets at once, as if they were rows. The work on rows goes
+    through `each(function, stacks)`, which gives `function` one dataset's share at a time.
+    """
+    nodes, emitter = needed(roots), _Emitter(known, style)
+    late = {node for node in nodes if node.rows}
+    for node in nodes:
+        if node not in known and not late.isdisjoint(node.args):
+            late.add(node)
+    reduced = [node for node in nodes if node.live and not node.rows and any(arg.rows for arg in node.args)]
+    if reduced:
+        reached = ancestors(reduced, lambda node: _reads(node) if node in late and node not in known else ())
+        early = [node for node in reached if node in known or node not in late]
+        emitter.evaluate(early)
+        given = {node: emitter.values[node] for node in early}
+        stacks = {node: x for node, x in given.items() if np.ndim(x) > bool(node.rows)}
+
+        def one(own: list[Array]) -> list[Any]:
+            return evaluate(reduced, given | dict(zip(stacks, own, strict=True)), style)
+
+        emitter.values.update(zip(reduced, each(one, [*stacks.values()]), strict=True))
+    return evaluate(roots, emitter.values, style)

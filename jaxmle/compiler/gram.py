@@ -91,15 +91,7 @@ def weighted_gram(weight: Array, columns: Sequence[Array], fast: bool) -> Array:
             ]
             for at in corner
         )
-        products = [weighted * b for weighted in [weight * a for a in down] for b in across]
-        return jnp.stack(
-            lax.reduce(
-                products,
-                [np.zeros((), matrix.dtype)] * len(products),
-                lambda a, b: [*map(lax.add, a, b)],
-                [0],
-            )
-        )
+        return jnp.stack(totals([weighted * b for weighted in [weight * a for a in down] for b in across]))
 
     tiles = lax.map(tile, _TILE * np.array(pairs))
     places = [
@@ -107,6 +99,12 @@ def weighted_gram(weight: Array, columns: Sequence[Array], fast: bool) -> Array:
         for i, j in map(sorted, np.ndindex(len(columns), len(columns)))
     ]
     return picked(tiles.ravel(), places)
+
+
+def totals(columns: list[Array]) -> list[Array]:
+    """The sum of each, in one loop."""
+    zeros = [np.zeros((), column.dtype) for column in columns]
+    return lax.reduce(columns, zeros, lambda a, b: [*map(lax.add, a, b)], [0])
 
 
 def picked(values: Array, positions: Sequence[int] | np.ndarray) -> Array:

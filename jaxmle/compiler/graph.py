@@ -44,6 +44,7 @@ class Node:
     window                a slice of the rows of a column
     joined                its arguments end to end, with their lengths in `detail`
     sum                   the sum over rows
+    largest, argmax       the maximum over rows, and its place among them
     gram                  the matrix of sums of `args[0]` times each pair of `args[1:]`, flattened
     state, last           a recurrence's carry on entering each row, and after the last
     """
@@ -133,7 +134,8 @@ class Graph:
         simpler = self._simplified(op, args, dtype)
         if simpler is not None:
             return simpler
-        rows = max(arg.rows for arg in args) if rows is None else rows
+        if rows is None:
+            rows = 0 if op in ("largest", "argmax") else max(arg.rows for arg in args)
         live = any(arg.live for arg in args)
         return self._intern((op, args, detail, dtype), op, args, detail, dtype, rows, live)
 
@@ -147,6 +149,8 @@ class Graph:
             return first.args[0]
         if op == "convert_element_type" and first.dtype == dtype:
             return first
+        if op in ("largest", "argmax") and not first.rows:
+            return first if op == "largest" else self.const(0, dtype)
         if op == "select" and (first.op == "const" or args[1] is last):
             return args[1] if first.equals(True) else last
         if op == "mul" and first is last and first.op == "sqrt" and first.rows:

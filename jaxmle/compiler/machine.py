@@ -43,8 +43,8 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compile_for_device(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None)
+def compile_for_device(function: Callable[..., Any], donated: int | None = None) -> Callable[..., Any]:
+    return jax.jit(function, donate_argnums=donated, compiler_options=_CPU_OPTIONS if on_cpu() else None)
 
 
 def _is_among(operand: Any, values: list[float]) -> bool:

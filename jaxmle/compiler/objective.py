@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from jaxmle.compiler.jaxprs import Rule, all_equations, under_rules
 from jaxmle.compiler.likelihood import Dataset, Likelihood
 from jaxmle.compiler.lookups import by_lookups
 from jaxmle.compiler.machine import CPU_SWAPS
+from jaxmle.compiler.nested import along_longest_axis, has_large_rows
 from jaxmle.compiler.powers import with_shared_logarithms
 from jaxmle.compiler.translate import Translation
 
@@ -43,7 +45,8 @@ class Objective(NamedTuple):
     prepare: Callable[[Dataset], Any]  # once a fit: whatever depends on the data alone
     expand: Callable[[Array, Any], Expansion]  # once a step, at the flat parameters
     compiled: bool
-    reads_rows: bool = True  # false where sufficient statistics stand in for them
+    reads: float = math.inf  # how many numbers of the rows a pass loads: 0 with sufficient statistics
+    side_by_side: Callable[..., list[Array]] | None = None  # `expand`, by `emit.side_by_side`
 
     def on(self, data: Dataset) -> Callable[[Array], Expansion]:
         prepared = self.prepare(data)
@@ -136,10 +139,6 @@ class _Pass:
 
 def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: bool, dtype: Any) -> Objective:
     """The pass by way of the scalar graph. Raises `Unsupported` where there is none."""
-    if likelihood.closed.in_avals[0].size > MOST_PARAMS:
-        raise Unsupported("many parameters")
-    if has_reverse_rule(likelihood):
-        raise Unsupported("a custom_vjp")
     translation = Translation(likelihood, n, weighted)
     graph, root, derive = translation.graph, translation.root, translation.derive
     if any(node.op == "joined" for node in emit.needed([root])):
@@ -151,13 +150,9 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
     rules: Mapping[str, Rule] = CPU_SWAPS if fast else {}
     extra = emit.padding(outputs, n) if fast and likelihood.by_row else 0
 
-    def as_column(value: Array) -> Array:
-        value = emit.as_type(value, dtype)
-        return lax.pad(value, value[0], [(0, extra, 0)]) if extra else value
-
     def prepare(data: Dataset) -> list[Array]:
         values = emit.evaluate(invariants, translation.inputs(data, rules), emit.Style(fast))
-        return [as_column(value) if np.ndim(value) else value for value in values]
+        return [emit.padded(emit.as_type(x, dtype), extra) if np.ndim(x) else x for x in values]
 
     def expand(params: Array, prepared: list[Array]) -> Expansion:
         leaves = jnp.unstack(derive(params) if derive else params)
@@ -173,7 +168,20 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
             else expansion
         )
 
-    return Objective(prepare, expand, compiled=True, reads_rows=any(node.rows for node in invariants))
+    def side_by_side(params: Sequence[Array], prepared: list[Array], each: Any) -> list[Array]:
+        known = dict(zip([*translation.params, *invariants], [*params, *prepared], strict=True))
+        elements = [passes[0].root, *(entry.factor for entry in passes[0].entries)]
+        return emit.side_by_side(elements, known, emit.Style(fast), each)
+
+    plain = len(passes) == len(passes[0].sources) == 1 and not derive and dtype == FLOAT
+    return Objective(
+        prepare, expand, True, sum(node.rows for node in invariants), side_by_side if plain else None
+    )
+
+
+def nested_objective(likelihood: Likelihood, fast: bool) -> Objective:
+    nested = along_longest_axis(likelihood, fast, MOST_OPERATIONS)
+    return Objective(nested.prepare, lambda params, rows: Expansion(*nested.expand(params, rows)), True)
 
 
 def lookup_objective(likelihood: Likelihood, n: int, fast: bool) -> Objective:
@@ -190,8 +198,15 @@ def build_objective(
 
     `dtype` is the precision of the graph's work on rows. Plain autodiff stays in float64.
     """
-    with suppress(Unsupported):
-        return compiled_objective(likelihood, n, weighted, fast, dtype)
-    with suppress(Unsupported):
-        return lookup_objective(likelihood, n, fast)
+    graphs = [
+        partial(compiled_objective, likelihood, n, weighted, fast, dtype),
+        partial(nested_objective, likelihood, fast),
+    ]
+    if likelihood.closed.in_avals[0].size > MOST_PARAMS or has_reverse_rule(likelihood):
+        graphs = []
+    elif has_large_rows(likelihood):
+        graphs.reverse()
+    for attempt in [*graphs, partial(lookup_objective, likelihood, n, fast)]:
+        with suppress(Unsupported):
+            return attempt()
     return plain_objective(likelihood, n, fast)

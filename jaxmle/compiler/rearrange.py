@@ -135,6 +135,11 @@ def _dynamic_slice(to: Scalarizer, eqn: core.JaxprEqn, x: np.ndarray, *indices: 
     shape = eqn.invars[0].aval.shape
     if to.within_row and shape and to.is_rows(shape[0]) and eqn.outvars[0].aval.shape == (1, *shape[1:]):
         return each(Lookup(to.graph, indices[0].item()), x)
+    if x.shape == shape and all(index.item().op == "const" for index in indices):  # spares JAX a compile
+        sizes = eqn.params["slice_sizes"]
+        firsts = np.clip([index.item().detail for index in indices], 0, np.subtract(shape, sizes))
+        cuts: Any = (..., *map(slice, firsts, firsts + sizes))
+        return x[cuts]
     return _by_labels(to, eqn, x, *indices)
 
 

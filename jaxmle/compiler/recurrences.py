@@ -39,7 +39,7 @@ def over_rows(
 ) -> list[np.ndarray]:
     """The last carry, and what the body yields for each row."""
     graph, recurrence = outer.graph, Recurrence(reverse)
-    inner, invars = type(outer)(graph, outer.n, within_row=True), body.jaxpr.invars[len(consts) :]
+    inner, invars = type(outer)(graph, outer.lengths, within_row=True), body.jaxpr.invars[len(consts) :]
     if outer.within_row or any(inner.row_axis(var.aval.shape) is not None for var in invars):
         raise Unsupported("rows within rows")
     graph.recurrences.append(recurrence)

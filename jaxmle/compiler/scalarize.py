@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,11 @@ def operation(name: str) -> Operation:
     return Operation(name, getattr(lax, name))
 
 
+def about(n: int) -> range:
+    """The lengths that a column of n rows has after a lag or a join."""
+    return range(max(n // 2, 8) + 1, sys.maxsize)
+
+
 def as_array(nodes: Sequence[Node], shape: Sequence[int]) -> np.ndarray:
     return np.array(nodes, object).reshape(shape)
 
@@ -47,15 +53,15 @@ def as_array(nodes: Sequence[Node], shape: Sequence[int]) -> np.ndarray:
 class Scalarizer:
     """Evaluates jaxprs on NumPy arrays of nodes.
 
-    `n` is the number of rows where a jaxpr takes whole columns. An axis of about that length is then taken
-    as the rows, and whatever would mix its elements, other than a sum or a scan, is `Unsupported`.
+    Where a jaxpr takes whole columns, an axis with one of the `lengths` is taken as the rows. Whatever would
+    mix its elements, other than a sum, a maximum or a scan, is `Unsupported`.
     """
 
-    def __init__(self, graph: Graph, n: int | None = None, within_row: bool = False) -> None:
-        self.graph, self.n, self.within_row = graph, n, within_row
+    def __init__(self, graph: Graph, lengths: range = range(0), within_row: bool = False) -> None:
+        self.graph, self.lengths, self.within_row = graph, lengths, within_row
 
     def is_rows(self, size: int) -> bool:
-        return self.n is not None and size > 8 and 2 * size > self.n
+        return size in self.lengths
 
     def row_axis(self, shape: Sequence[int]) -> int | None:
         axes = [axis for axis, size in enumerate(shape) if self.is_rows(size)]
@@ -139,6 +145,8 @@ class Scalarizer:
         axis = self.row_axis(shape)
         if op == "add" and axis is not None and axis in axes:
             return each(lambda node: summed(self.graph, node, shape[axis]), result)
+        if op == "max" and axis is not None and axis in axes:
+            return each(functools.partial(self.graph.apply, "largest"), result)
         self.keep_rows_apart(shape, axes)
         return result
 
@@ -146,7 +154,8 @@ class Scalarizer:
         def multiply(*nodes: Node) -> Node:
             # Users write y * log(p) meaning 0 log 0 = 0. As NaN it would pass for an edge of the support.
             factor, log = sorted(nodes, key=lambda node: node.live)
-            if factor.rows and not factor.live and log.rows and log.live and log.op in ("log", "log1p"):
+            is_data = not factor.live and factor.op != "const"
+            if is_data and log.rows and log.live and log.op in ("log", "log1p"):
                 return self.graph.apply("times", factor, log)
             return self.graph.mul(*nodes)
 

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxmle.compiler.graph import FLOAT, Graph, Node, Unsupported, each
+from jaxmle.compiler.graph import FLOAT, Graph, Node, Unsupported, ancestors, each
 from jaxmle.compiler.jaxprs import Rule, needed_for, replay, under_rules, variables
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
 from jaxmle.compiler.row_moves import stretches
-from jaxmle.compiler.scalarize import Scalarizer, as_array
+from jaxmle.compiler.scalarize import Scalarizer, about, as_array
 from jaxmle.compiler.sufficient import sum_over_rows
 
 
@@ -26,10 +26,10 @@ class Translation:
     by any values that JAX derives from them alone with operations that the graph lacks (a Cholesky factor).
     """
 
-    def __init__(self, likelihood: Likelihood, n: int, weighted: bool) -> None:
+    def __init__(self, likelihood: Likelihood, n: int, weighted: bool, lengths: range | None = None) -> None:
         self.likelihood, self.n = likelihood, n
         self.graph = Graph()
-        self.scalarizer = Scalarizer(self.graph, None if likelihood.by_row else n)
+        self.scalarizer = Scalarizer(self.graph, range(0) if likelihood.by_row else lengths or about(n))
         jaxpr = likelihood.closed.jaxpr
         if jaxpr.effects:
             raise Unsupported("side effects")
@@ -135,6 +135,13 @@ class Translation:
     def _has_rows(self, eqn: core.JaxprEqn) -> bool:
         shapes = [atom.aval.shape for atom in [*eqn.invars, *eqn.outvars]]
         return any(self.scalarizer.is_rows(size) for shape in shapes for size in shape)
+
+    def reads_data(self, node: Node) -> bool:
+        """False for what follows from the likelihood's constants, such as a quadrature's weights."""
+        leaves = (
+            leaf for var, nodes in self._inputs.items() if var in self._from_data for leaf in nodes.flat
+        )
+        return not set(leaves).isdisjoint(ancestors([node]))
 
     def inputs(self, data: Dataset, rules: Mapping[str, Rule]) -> dict[Node, Array]:
         """The value of each input leaf."""

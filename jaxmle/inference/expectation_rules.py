@@ -18,7 +18,7 @@ from jaxmle.compiler.jaxprs import under_rules
 from jaxmle.compiler.machine import CPU_SWAPS, on_cpu
 from jaxmle.model.model import Distribution
 from jaxmle.runtime.devices import on_every_core, spans
-from jaxmle.runtime.program import Once
+from jaxmle.runtime.once import Once
 from jaxmle.runtime.reading import explained
 from jaxmle.runtime.simulation import Simulator, as_drawn
 

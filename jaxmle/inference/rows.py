@@ -22,7 +22,7 @@ from jaxmle.runtime.devices import (
     require_memory,
     spans,
 )
-from jaxmle.runtime.program import Once
+from jaxmle.runtime.once import Once
 
 _PAIRED_BYTES = 2**24
 # From the likelihood, flat parameters and columns to an array with the contributions on its last axis.

@@ -15,7 +15,7 @@ from jaxmle.inference.rows import weights_of
 from jaxmle.inference.spread import Spread, cluster_factor
 from jaxmle.runtime.batch import Batch, remembered
 from jaxmle.runtime.devices import on_every_core
-from jaxmle.runtime.program import Once
+from jaxmle.runtime.once import Once
 
 FEWEST_PARAMS = 200
 _IN_CALL = 2**20  # derivatives

@@ -22,7 +22,7 @@ from jaxmle.montecarlo.store.digests import trace_digest
 from jaxmle.runtime.batch import Drawn
 from jaxmle.runtime.devices import on_every_core, spans, threads
 from jaxmle.runtime.intake import Table
-from jaxmle.runtime.program import Once
+from jaxmle.runtime.once import Once
 from jaxmle.runtime.reading import explained
 from jaxmle.runtime.simulation import Simulator, as_drawn
 from jaxmle.runtime.submission import plan, read_with

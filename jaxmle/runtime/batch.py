@@ -128,9 +128,9 @@ class Batch:
             program,
             block,
             places=np.arange(count),
-            start=np.full((count, space.free_size), free),
-            fixed=np.full((count, space.size), fixed),
-            held=np.full((count, space.free_size), space.held(fixed)),
+            start=np.full((count, space.free_size), free, order="F"),
+            fixed=np.full((count, space.size), fixed, order="F"),
+            held=np.full((count, space.free_size), space.held(fixed), order="F"),
             tail=tail_threshold(np, self.rows(which)),
         )
 

@@ -17,7 +17,8 @@ from jaxmle.model.declarations import Interval
 from jaxmle.model.space import Space
 from jaxmle.numerics.linalg import diagonal, invert_positive_definite, matvec
 from jaxmle.runtime.findings import finding_type
-from jaxmle.runtime.program import Once, Program
+from jaxmle.runtime.once import Once
+from jaxmle.runtime.program import Program
 from jaxmle.runtime.reading import explained
 from jaxmle.solver.status import Status
 from jaxmle.solver.tolerances import FLOAT64

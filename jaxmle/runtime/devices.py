@@ -26,7 +26,7 @@ _thread = threading.local()
 
 ALIGNMENT = 64  # bytes
 CPU_BLOCK_BYTES = 8 * 2**20
-CPU_MOST_IN_BLOCK = 2049  # one place stays free
+CPU_MOST_IN_BLOCK = 4097  # one place stays free
 ACCELERATOR_MOST_IN_BLOCK = 2**18
 _BLOCKS_IN_MEMORY = 64  # a pass keeps several arrays the size of its data, and a card has two blocks in hand
 _THREADS_FOR_CARD = 2  # one prepares a block on the host while the other's is being fitted
@@ -124,7 +124,7 @@ def spans(count: int, capacity: int) -> list[slice]:
     blocks = math.ceil(count / capacity)
     if count > 2 and in_sequence() and threads() > 1:
         # Where datasets are small, the Python around each further block costs more than evenness gains.
-        for_each = 1 if capacity >= CPU_MOST_IN_BLOCK // 2 else 4
+        for_each = 1 if capacity >= CPU_MOST_IN_BLOCK // 4 else 4
         blocks = min(max(math.ceil(blocks / threads()), for_each) * threads(), max(blocks, count // 2))
     size = math.ceil(count / blocks) if in_sequence() and count else capacity
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from jaxmle.model.space import Space
 from jaxmle.solver.status import Status
+
+_LONG_AXIS = 5
 
 
 @functools.cache
@@ -39,7 +42,9 @@ def regular(space: Space, points: np.ndarray, held: np.ndarray) -> np.ndarray:
     findings["params"] = points["params"]
     if space.elementwise:
         slopes = np.where(held, 0.0, points["jacobian"])
-        findings["cov"] = points["inverse"] * (slopes[:, :, None] * slopes[:, None, :])
+        order: Any = "F" if space.size < _LONG_AXIS else "C"  # NumPy is slow along a short axis
+        pairs = np.multiply(slopes[:, :, None], slopes[:, None, :], order=order)
+        np.multiply(points["inverse"], pairs, out=findings["cov"], order=order)
     else:
         jacobian = np.where(held[:, None, :], 0.0, points["jacobian"])
         findings["cov"] = jacobian @ points["inverse"] @ jacobian.mT

@@ -15,12 +15,15 @@ import optax
 from jax import Array
 
 from jaxmle.compiler.gram import picked
+from jaxmle.compiler.lanes import LANES
 from jaxmle.compiler.likelihood import Dataset
-from jaxmle.compiler.machine import compile_for_device, on_cpu, one_kernel
+from jaxmle.compiler.machine import on_cpu, one_kernel
 from jaxmle.compiler.objective import Objective, autodiff, build_objective, value_and_gradient
 from jaxmle.model.space import Space
+from jaxmle.runtime import side_by_side
 from jaxmle.runtime.blas import load_lapack_for
 from jaxmle.runtime.devices import aligned_empty, element, in_sequence, map_block, on_every_core, spans
+from jaxmle.runtime.once import Once
 from jaxmle.runtime.reading import Reading
 from jaxmle.runtime.windows import Window, in_place
 from jaxmle.solver.loop import Iterate
@@ -43,25 +46,6 @@ class Layout(NamedTuple):
     weights: int  # 0 for none, 1 if all datasets have the same, 2 if each has its own
     capacity: int
     float32: bool = False  # for the work on rows
-
-
-class Once:
-    """A compiled function that threads may race to call first without each compiling it."""
-
-    # One for all: JAX cannot trace one custom derivative rule in two threads at once.
-    _lock = threading.RLock()
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._warm = compile_for_device(function), set[Any]()
-
-    def __call__(self, *args: Any) -> Any:
-        device = jax.default_device.value
-        if device in self._warm:
-            return self._function(*args)
-        with self._lock:
-            result = self._function(*args)
-            self._warm.add(device)
-        return result
 
 
 class Program:
@@ -95,7 +79,11 @@ class Program:
     def pilots(self) -> bool:
         """Whether a job may take its early steps on a sample of the rows."""
         many = self.reading.n >= _STRIDE * max(_FEWEST_SAMPLED, 16 * self.space.free_size)
-        return in_sequence() and self.reading.likelihood.by_row and many and self.objective.reads_rows
+        return in_sequence() and self.reading.likelihood.by_row and many and self.objective.reads > 0
+
+    @functools.cached_property
+    def in_lanes(self) -> bool:
+        return in_sequence() and side_by_side.suits(self.space, self.objective)
 
     def stage(self, columns: Mapping[Hashable, np.ndarray], weights: np.ndarray | None) -> Dataset:
         """Put a block's datasets where the solver reads them, in place of this thread's previous block."""
@@ -127,19 +115,25 @@ class Program:
 
     def solve(self, block: Dataset, jobs: np.ndarray, optimizer: Any = None) -> np.ndarray:
         """The point at which each job ends: by Newton's method, after `optimizer` if there is one."""
-        if in_sequence():
+        if optimizer is None and self.in_lanes:
+            few, small_call, large_call = LANES, side_by_side.MOST_JOBS, side_by_side.MOST_JOBS
+        elif in_sequence():
             return self._in_calls(block, jobs, optimizer, self.most_jobs)
-        # Jobs that run at once wait for the slowest. So the slow ones are set aside, to start again together.
-        few = min(max(self.most_jobs // _SET_ASIDE, _FEWEST_AT_ONCE), self.most_jobs)
+        else:
+            few = min(max(self.most_jobs // _SET_ASIDE, _FEWEST_AT_ONCE), self.most_jobs)
+            small_call, large_call = few, self.most_jobs
         if len(jobs) <= few or optimizer is not None:
-            return self._in_calls(block, jobs, optimizer, few if len(jobs) <= few else self.most_jobs)
-        hurried = jobs.copy()
+            return self._in_calls(block, jobs, optimizer, small_call if len(jobs) <= few else large_call)
+        # Jobs that run at once wait for the slowest. So the slow ones are set aside, to start again together.
+        hurried = jobs.view(float).copy().view(self.job_type)  # NumPy copies records field by field
         hurried["steps"] = np.minimum(jobs["steps"], _USUAL_STEPS)
-        points = self._in_calls(block, hurried, None, self.most_jobs)
-        slow = (points["steps"] > _USUAL_STEPS) & (jobs["steps"] > _USUAL_STEPS) & (points["certified"] == 0)
-        points[slow] = self._in_calls(
-            block, jobs[slow], None, few if slow.sum() <= 4 * few else self.most_jobs
-        )
+        points = self._in_calls(block, hurried, None, large_call)
+        slow = np.flatnonzero(points["steps"] > _USUAL_STEPS)
+        slow = slow[(jobs["steps"][slow] > _USUAL_STEPS) & (points["certified"][slow] == 0)]
+        if len(slow):
+            points[slow] = self._in_calls(
+                block, jobs[slow], None, small_call if len(slow) <= 4 * few else large_call
+            )
         return points
 
     def _in_calls(self, block: Dataset, jobs: np.ndarray, optimizer: Any, at_once: int) -> np.ndarray:
@@ -202,18 +196,24 @@ class Program:
     def _problem(self, job: Array) -> Problem:
         return Problem(self.space, job, not self.reading.likelihood.has_own_derivatives, self.within)
 
-    def _compile(self, optimizer: optax.GradientTransformation | None, at_once: int) -> Once:
+    def _compile(self, optimizer: optax.GradientTransformation | None, at_once: int) -> Callable[..., Array]:
+        if optimizer is None and self.in_lanes:
+            width = self.point_type.itemsize // 8
+            return side_by_side.SideBySide(self.objective, self._problem, self._read, width)
         solve_one = self._solve_one if optimizer is None else functools.partial(self._descend, optimizer)
 
         def solve_job(i: Array, requests: Array, block: Dataset) -> Array:
-            problem = self._problem(element(requests, i))
-            data = self._pick(block, problem.job["dataset"].astype(int))
-            saw_nan = sum(jnp.where(jnp.isnan(x.ravel()), 1.0, 0.0).sum() for x in data.columns)
-            return problem.point(
-                solve_one(problem, data._replace(columns=data.columns[: self.reading.used])), saw_nan
-            )
+            job = element(requests, i)
+            problem, (data, nans) = self._problem(job), self._read(job, block)
+            return problem.point(solve_one(problem, data), nans)
 
         return Once(self._per_block(solve_job, at_once))
+
+    def _read(self, job: Array, block: Dataset) -> tuple[Dataset, Array]:
+        """A job's dataset, and how many NaN it holds."""
+        data = self._pick(block, self._problem(job).job["dataset"].astype(int))
+        nans: Any = sum(jnp.where(jnp.isnan(x.ravel()), 1.0, 0.0).sum() for x in data.columns)
+        return data._replace(columns=data.columns[: self.reading.used]), nans
 
     def _solve_one(self, problem: Problem, data: Dataset) -> Iterate:
         if not self.pilots:

@@ -16,7 +16,8 @@ from jaxmle.compiler.likelihood import Dataset
 from jaxmle.compiler.machine import one_kernel
 from jaxmle.compiler.objective import Expansion, build_objective
 from jaxmle.runtime.devices import element, on_every_core
-from jaxmle.runtime.program import Once, Program
+from jaxmle.runtime.once import Once
+from jaxmle.runtime.program import Program
 from jaxmle.solver.loop import Iterate, advance
 
 FEWEST_ROWS = 2**16

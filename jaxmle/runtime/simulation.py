@@ -27,7 +27,7 @@ from jaxmle.runtime.devices import (
     spans,
 )
 from jaxmle.runtime.intake import BARE, Table, label, with_shared
-from jaxmle.runtime.program import Once
+from jaxmle.runtime.once import Once
 from jaxmle.runtime.reading import explained
 
 _KEPT = 32  # compiled samplers

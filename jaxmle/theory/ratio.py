@@ -21,7 +21,7 @@ from jaxmle.compiler.machine import CPU_SWAPS, on_cpu
 from jaxmle.inference.expectation_information import LogDensity
 from jaxmle.inference.expectation_rules import NEGLIGIBLE, Columns, Rule, evaluate
 from jaxmle.runtime.devices import on_every_core
-from jaxmle.runtime.program import Once
+from jaxmle.runtime.once import Once
 from jaxmle.runtime.simulation import as_drawn
 from jaxmle.theory.population import Population, directions
 

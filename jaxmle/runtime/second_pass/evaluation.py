@@ -15,7 +15,8 @@ from jaxmle.compiler.objective import value_and_gradient
 from jaxmle.model.space import Space
 from jaxmle.runtime.devices import element, map_block
 from jaxmle.runtime.group import Group
-from jaxmle.runtime.program import Once, Program
+from jaxmle.runtime.once import Once
+from jaxmle.runtime.program import Program
 
 _MOST_WITH_HESSIANS = 16  # parameters; up to here the solver's own program is quicker than another compile
 _AT_ONCE = 32
