@@ -74,16 +74,17 @@ def work(roots: Sequence[Node]) -> float:
 
 def padding(roots: Sequence[Node], rows: int) -> int:
     """Rows to add, and mask, so that none is left over from a CPU's vectors to be computed alone."""
-    nodes, left = [node for node in needed(roots) if node.live], rows % _VECTOR
-    by_row = sum(_cost(node) for node in nodes if node.rows)
+    nodes, left = needed(roots), rows % _VECTOR
+    # An input often hides a special function of the data.
+    by_row = sum(_SPECIAL_COST if node.op == "input" else _cost(node) for node in nodes if node.rows)
     masks = sum(node.op == "sum" for node in nodes) * (rows // _VECTOR + 1)
-    plain = all(node.op not in ("gram", "state", "window") for node in needed(roots))
+    plain = all(node.op not in ("gram", "state", "window") for node in nodes)
     return _VECTOR - left if plain and (left - 1) * by_row > 2 * masks else 0
 
 
 def padded(value: Any, extra: int) -> Any:
     """A column with its first row repeated at the end, which no maximum notices; a number as it is."""
-    return lax.pad(value, value[0], [(0, extra, 0)]) if extra and np.ndim(value) else value
+    return jnp.concatenate([value, lax.broadcast(value[0], [extra])]) if extra and np.ndim(value) else value
 
 
 def _as_rows(value: Any, rows: int) -> Any:

@@ -151,8 +151,8 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
     extra = emit.padding(outputs, n) if fast and likelihood.by_row else 0
 
     def prepare(data: Dataset) -> list[Array]:
-        values = emit.evaluate(invariants, translation.inputs(data, rules), emit.Style(fast))
-        return [emit.padded(emit.as_type(x, dtype), extra) if np.ndim(x) else x for x in values]
+        values = emit.evaluate(invariants, translation.inputs(data, rules, extra), emit.Style(fast))
+        return [emit.as_type(x, dtype) if np.ndim(x) else x for x in values]
 
     def expand(params: Array, prepared: list[Array]) -> Expansion:
         leaves = jnp.unstack(derive(params) if derive else params)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
+from jaxmle.compiler.emit import padded
 from jaxmle.compiler.graph import FLOAT, Graph, Node, Unsupported, ancestors, each
 from jaxmle.compiler.jaxprs import Rule, needed_for, replay, under_rules, variables
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
@@ -143,8 +144,9 @@ class Translation:
         )
         return not set(leaves).isdisjoint(ancestors([node]))
 
-    def inputs(self, data: Dataset, rules: Mapping[str, Rule]) -> dict[Node, Array]:
-        """The value of each input leaf."""
+    def inputs(self, data: Dataset, rules: Mapping[str, Rule], extra: int = 0) -> dict[Node, Array]:
+        """The value of each input leaf. Independent rows may be padded with `extra` more."""
+        data = jax.tree.map(lambda column: padded(column, extra), data)
 
         def compute(*columns: Any) -> list[Array]:
             return replay(self.likelihood.closed, [None, *columns], wanted=list(self._inputs))
@@ -152,7 +154,7 @@ class Translation:
         values = {} if self._weight is None else {self._weight: data.weights}
         if self.likelihood.by_row:
             axes = [0 if var in self._from_data else None for var in self._inputs]
-            compute = jax.vmap(compute, out_axes=axes, axis_size=self.n)
+            compute = jax.vmap(compute, out_axes=axes, axis_size=self.n + extra)
             data = data._replace(columns=without_absent_rows(data))
         arrays = under_rules(compute, rules)(*data.columns)
         for (var, leaves), array in zip(self._inputs.items(), arrays, strict=True):
