@@ -20,6 +20,8 @@ _BITWISE: dict[str, Any] = {"and": lax.bitwise_and, "or": lax.bitwise_or, "not":
 _UNROLLED_OPERATIONS = 200
 _VECTOR = 8
 _SPECIAL_COST = 30  # operations
+_GAMMAS = ("lgamma", "digamma", "polygamma")
+_FEWEST_IN_VECTOR = 3
 _WAITS = ("sum", "state", "last")
 
 
@@ -134,9 +136,7 @@ class _Emitter:
     def evaluate(self, roots: Sequence[Node]) -> list[Any]:
         pending = [node for node in ancestors(roots, self.inputs) if node not in self.values]
         while pending:
-            for node in pending:
-                if node.op not in _WAITS and node not in self.values and self.ready(node):
-                    self.values[node] = _compute(node, self.arguments(node), self.style.fast)
+            self.without_loops(pending)
             pending = [node for node in pending if node not in self.values]
             carried = [node for node in pending if node.op in ("state", "last")]
             if carried:
@@ -148,6 +148,32 @@ class _Emitter:
             else:
                 self.reduce([node for node in pending if node.op == "sum" and self.ready(node)])
         return [self.values[root] for root in roots]
+
+    def without_loops(self, pending: list[Node]) -> None:
+        """Compute all that waits for no sum or recurrence."""
+        costly: dict[Any, list[Node]] = {}
+        for node in pending:
+            if node.op not in _WAITS and node not in self.values and self.ready(node):
+                if self.is_costly_number(node):
+                    costly.setdefault((node.op, *node.args[:-1]), []).append(node)
+                else:
+                    self.values[node] = _compute(node, self.arguments(node), self.style.fast)
+        for alike in costly.values():
+            self.as_one_vector(alike)
+        if costly:
+            self.without_loops(pending)
+
+    def is_costly_number(self, node: Node) -> bool:
+        return self.style.fast and node.op in _GAMMAS and not any(map(np.ndim, self.arguments(node)))
+
+    def as_one_vector(self, alike: list[Node]) -> None:
+        """One function of several numbers costs little more than that of one, to compile and to run."""
+        if len(alike) < _FEWEST_IN_VECTOR:
+            self.values.update({node: _compute(node, self.arguments(node), True) for node in alike})
+            return
+        vector = padded(jnp.stack([self.arguments(node)[-1] for node in alike]), -len(alike) % _VECTOR)
+        results = _compute(alike[0], [*self.arguments(alike[0])[:-1], vector], True)
+        self.values.update(zip(alike, jnp.unstack(results), strict=False))
 
     def by_row(self, node: Node) -> Any:
         return as_type(self.values[node], self.style.rows)
