@@ -13,8 +13,8 @@ import optax
 import pytest
 
 import jaxmle as jm
-from jaxmle.montecarlo.store.code import code_digest
-from jaxmle.montecarlo.store.digests import array_digest, trace_digest
+from jaxmle.montecarlo.sameness.code import code_digest
+from jaxmle.montecarlo.sameness.digests import array_digest, trace_digest
 from jaxmle.montecarlo.store.fingerprint import differing_functions, signature
 
 pytestmark = pytest.mark.quick

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend import core
 
 from jaxmle.compiler.gram import totals, weighted_gram
 from jaxmle.compiler.graph import FLOAT, Node, Recurrence, ancestors
 from jaxmle.compiler.machine import swapped
+from jaxmle.compiler.unrolled import unrolled_scan
 from jaxmle.numerics.swaps import SWAPS
 
 _BITWISE: dict[str, Any] = {"and": lax.bitwise_and, "or": lax.bitwise_or, "not": lax.bitwise_not}
@@ -223,32 +222,9 @@ class _Emitter:
         columns = [self.values[node] for node in by_row]
         # A short step costs less than passing its carry through memory, so several go in one turn.
         unroll = min(max(_UNROLLED_OPERATIONS // len(looped), 1), 8, states[0].rows)
-        last, histories = _scan(step, first, columns, states[0].rows, recurrence.reverse, unroll)
+        last, histories = unrolled_scan(step, first, columns, states[0].rows, recurrence.reverse, unroll)
         self.values.update(zip(kept, histories, strict=True))
         self.values.update({node: last[states.index(node.args[0])] for node in wanted if not own(node)})
-
-
-def _scan(step: Any, carry: Any, columns: list[Array], rows: int, reverse: bool, unroll: int) -> Any:
-    """`lax.scan`, whose unrolling would fold each column in two dimensions, which XLA is slow to read."""
-    body, (_, shapes) = jax.make_jaxpr(step, return_shape=True)(carry, [column[0] for column in columns])
-
-    def steps(done: Any, count: int, carry: Any, histories: list[Array]) -> Any:
-        first, kept = rows - done - count if reverse else done, {}
-        parts = [lax.dynamic_slice(x, [first], [count], allow_negative_indices=False) for x in columns]
-        for i in range(count)[:: -1 if reverse else 1]:
-            results = core.jaxpr_as_fun(body)(
-                *carry, *(lax.index_in_dim(x, i, keepdims=False) for x in parts)
-            )
-            carry, kept[i] = results[: len(carry)], results[len(carry) :]
-        return carry, [
-            lax.dynamic_update_slice(history, jnp.stack(new), [first], allow_negative_indices=False)
-            for history, *new in zip(histories, *(kept[i] for i in range(count)), strict=True)
-        ]
-
-    turns, odd = divmod(rows, unroll)
-    state = carry, [lax.empty((rows,), shape.dtype) for shape in shapes]
-    state = lax.fori_loop(0, turns, lambda turn, state: steps(turn * unroll, unroll, *state), state)
-    return steps(rows - odd, odd, *state) if odd else state
 
 
 def _recurrence_of(node: Node) -> Recurrence:

@@ -17,7 +17,6 @@ from jax.tree_util import Partial
 from jaxmle.compiler.jaxprs import under_rules
 from jaxmle.compiler.machine import CPU_SWAPS, on_cpu
 from jaxmle.model.model import Distribution
-from jaxmle.runtime.devices import on_every_core, spans
 from jaxmle.runtime.once import Once
 from jaxmle.runtime.reading import explained
 from jaxmle.runtime.simulation import Simulator, as_drawn
@@ -150,13 +149,12 @@ def dataset_size(q: Distribution, n: int | None, design: Columns, whole: bool) -
 def _some_rows(simulator: Simulator, kept: int) -> Columns:
     """That many rows of each dataset, chosen at random because a row's place may matter."""
 
-    def block(span: slice) -> Columns:
-        reps = np.arange(span.start, span.stop)
+    def block(reps: np.ndarray, drawn: Columns) -> Columns:
         generators = (np.random.default_rng([simulator.seed, rep]) for rep in reps)
         rows = np.array([each.choice(simulator.n, kept, replace=False) for each in generators])
-        return {name: x[reps[:, None] - span.start, rows] for name, x in simulator.draw(reps).items()}
+        return {name: x[reps[:, None] - reps[0], rows] for name, x in drawn.items()}
 
-    blocks = on_every_core(block, spans(simulator.reps, simulator.capacity))
+    blocks = simulator.each_block(block)
     return {name: np.concatenate([each[name] for each in blocks]) for name in simulator.shapes}
 
 
@@ -191,14 +189,13 @@ def means_of_datasets(function: Partial, q: Distribution, n: int, count: int, se
     # In pieces of one length, so that all n share a compile.
     rows = np.arange(math.ceil(n / _USUAL_SIZE) * _USUAL_SIZE).reshape(-1, _USUAL_SIZE)
 
-    def block(span: slice) -> np.ndarray:
-        drawn, each = simulator.draw(np.arange(span.start, span.stop)), span.stop - span.start
+    def block(reps: np.ndarray, drawn: Columns) -> np.ndarray:
         columns = {name: x[:, rows % n].reshape(-1, _USUAL_SIZE, *x.shape[2:]) for name, x in drawn.items()}
-        pieces = evaluate(function, Rule(columns, {}, np.tile((rows < n) / n, (each, 1)), ""), True)
+        pieces = evaluate(function, Rule(columns, {}, np.tile((rows < n) / n, (len(reps), 1)), ""), True)
         with np.errstate(invalid="ignore"):
-            return pieces.reshape(each, len(rows), -1).sum(1)
+            return pieces.reshape(len(reps), len(rows), -1).sum(1)
 
-    return np.concatenate(on_every_core(block, spans(count, simulator.capacity)))
+    return np.concatenate(simulator.each_block(block))
 
 
 def pilot_rule(q: Distribution, seed: int, design: Columns, n: int | None, whole: bool) -> Rule:

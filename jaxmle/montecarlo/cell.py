@@ -20,7 +20,6 @@ from jaxmle.montecarlo import editions, measures
 from jaxmle.montecarlo.estimators import STATISTIC, Chunk, Functions
 from jaxmle.montecarlo.excess import mean_excess_kl
 from jaxmle.montecarlo.measures import Outcomes
-from jaxmle.runtime.devices import on_every_core, spans
 from jaxmle.runtime.simulation import Simulator
 from jaxmle.theory.population import admissible
 from jaxmle.theory.ratio import Limit
@@ -250,14 +249,10 @@ class Cell:
         population, simulator = self.theory.population, self.simulator
         if not self.reps:
             return np.empty(0)
-        replications = self.replications
         at_target, loglik = Partial(population.log_density, self.theory.flat), self.fits.loglik
 
-        def block(span: slice) -> np.ndarray:
-            columns = simulator.draw(replications[span])
-            weights = np.ones((span.stop - span.start, 1 if population.whole else self.n))
+        def block(reps: np.ndarray, columns: Any) -> np.ndarray:
+            weights = np.ones((len(reps), 1 if population.whole else self.n))
             return evaluate(at_target, Rule(columns, population.design, weights, "", population.whole), True)
 
-        return (
-            np.concatenate(on_every_core(block, spans(self.reps, simulator.capacity)))[:, 0] - loglik
-        ) / self.n
+        return (np.concatenate(simulator.each_block(block, self.replications))[:, 0] - loglik) / self.n

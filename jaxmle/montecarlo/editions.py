@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from jaxmle.inference.expectation_information import log_density
 from jaxmle.model.model import Distribution, Model, in_edition
-from jaxmle.montecarlo.store.code import Code, read_code
+from jaxmle.montecarlo.sameness.code import Code, read_code
 
 
 def _of_model(model: Model) -> Code:

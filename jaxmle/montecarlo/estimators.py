@@ -17,8 +17,8 @@ from jaxmle.inference.result import INTERVAL_METHODS, Fit
 from jaxmle.inference.spread import read_spread
 from jaxmle.model.model import Model, in_edition
 from jaxmle.montecarlo.answers import AnswerReader, Shapes
-from jaxmle.montecarlo.store.code import read_code
-from jaxmle.montecarlo.store.digests import trace_digest
+from jaxmle.montecarlo.sameness.code import read_code
+from jaxmle.montecarlo.sameness.digests import trace_digest
 from jaxmle.runtime.batch import Drawn
 from jaxmle.runtime.devices import on_every_core, spans, threads
 from jaxmle.runtime.intake import Table
@@ -33,7 +33,7 @@ Functions = Mapping[str, Callable[..., Any]]
 
 STATISTIC = "statistic:"  # begins the key of a user's statistic in a chunk
 IS_TEST = "is_test:"  # likewise, of a column of True where that statistic is a test's p-value
-_BLOCKS_IN_CHUNK = 16  # for each thread
+_BLOCKS_IN_CHUNK = 8  # for each thread
 
 
 def element_names(shapes: Shapes, model: Model) -> list[str]:

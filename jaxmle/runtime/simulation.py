@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -172,15 +172,21 @@ class Simulator:
         drawn = self._draw(len(padded))(len(reps), padded, self.seed, self._sample)
         return dict(zip(self.shapes, drawn, strict=True))
 
+    def each_block(self, function: Callable[..., Any], reps: np.ndarray | None = None) -> list[Any]:
+        """`function(indices, columns)` for each block of those replications, or of all, on every core."""
+        reps = np.arange(self.reps) if reps is None else reps
+        blocks = [reps[span] for span in spans(len(reps), self.capacity)]
+        return on_every_core(lambda some: function(some, self.draw(some)), blocks)
+
     def draw_all(self) -> dict[Hashable, np.ndarray]:
         require_memory(self.reps * self.bytes_each, f"Keeping {self.reps:,} datasets of {self.n:,} rows")
         columns = self.empty_table(self.reps).arrays
 
-        def fill(span: slice) -> None:
-            for name, values in self.draw(np.arange(span.start, span.stop)).items():
-                columns[name][span] = values
+        def fill(reps: np.ndarray, drawn: Mapping[Hashable, np.ndarray]) -> None:
+            for name, values in drawn.items():
+                columns[name][reps[0] : reps[-1] + 1] = values
 
-        on_every_core(fill, spans(self.reps, self.capacity))
+        self.each_block(fill)
         return columns
 
 

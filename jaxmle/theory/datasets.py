@@ -10,8 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxmle.inference.expectation import DRAWS
-from jaxmle.inference.expectation_rules import FEWEST_DATASETS, Rule, dataset_size, evaluate
-from jaxmle.runtime.devices import on_every_core, spans
+from jaxmle.inference.expectation_rules import FEWEST_DATASETS, Columns, Rule, dataset_size, evaluate
 from jaxmle.runtime.simulation import Simulator
 from jaxmle.theory.population import Population
 
@@ -19,6 +18,7 @@ _STREAM = 2**61
 _ENOUGH = 4096  # datasets, which give a standard deviation to 1%
 _ROWS_FOR_DRAW = 32  # the most that are spent on having enough datasets
 _ROWS_IN_UNIT = 2048
+_BLOCKS_HELD = 256
 _MOST_VALUES = 2**22  # held at once
 
 
@@ -63,15 +63,15 @@ class Datasets:
 
     def _added_up(self, sums: Callable[[Rule], list[np.ndarray]]) -> list[np.ndarray]:
         design, whole = self.population.design, self.population.whole
-        blocks = spans(self.count, self._simulator.capacity)
+        simulator, reps = self._simulator, np.arange(self.count)
 
-        def block(span: slice) -> list[np.ndarray]:
-            columns = self._simulator.draw(np.arange(span.start, span.stop))
-            weights = np.ones((span.stop - span.start, 1 if whole else self.n))
+        def block(some: np.ndarray, columns: Columns) -> list[np.ndarray]:
+            weights = np.ones((len(some), 1 if whole else self.n))
             with np.errstate(all="ignore"):
                 return sums(Rule(columns, design, weights, "", whole))
 
-        rounds = (on_every_core(block, blocks[first : first + 256]) for first in range(0, len(blocks), 256))
+        step = _BLOCKS_HELD * simulator.capacity
+        rounds = (simulator.each_block(block, reps[first : first + step]) for first in reps[::step])
         parts = [[sum(terms) for terms in zip(*each, strict=True)] for each in rounds]
         return [np.sum(terms, 0) / self.count for terms in zip(*parts, strict=True)]
 

@@ -15,9 +15,9 @@ import numpy as np
 from jaxmle.model.model import Distribution, Model
 from jaxmle.montecarlo.estimators import ByFunction, Estimator
 from jaxmle.montecarlo.plain import Plain, plain
-from jaxmle.montecarlo.store.code import code_digest, read_code
-from jaxmle.montecarlo.store.digests import digest, same_trace, trace_digest, tracer
-from jaxmle.montecarlo.store.flow import PYTHON
+from jaxmle.montecarlo.sameness.code import code_digest, read_code
+from jaxmle.montecarlo.sameness.digests import digest, same_trace, trace_digest, tracer
+from jaxmle.montecarlo.sameness.flow import PYTHON
 from jaxmle.runtime.reading import Column, read
 from jaxmle.runtime.simulation import Simulator, as_drawn
 

@@ -20,9 +20,9 @@ from jaxmle.montecarlo.estimators import Functions
 from jaxmle.montecarlo.plain import Plain, plain
 from jaxmle.montecarlo.planning import MAIN, named_functions
 from jaxmle.montecarlo.result import Study
+from jaxmle.montecarlo.sameness.digests import tracer
 from jaxmle.montecarlo.schedule import Gathering, require_room
 from jaxmle.montecarlo.store import fingerprint
-from jaxmle.montecarlo.store.digests import tracer
 from jaxmle.montecarlo.store.folder import Folder, by_name, key_of
 from jaxmle.montecarlo.store.joining import in_words, located
 from jaxmle.montecarlo.store.records import change, changed_truth, declarations_in, recall_pseudo_true

@@ -13,7 +13,7 @@ from jaxmle.model.model import Model
 from jaxmle.montecarlo.cell import linearised
 from jaxmle.montecarlo.plain import Plain, in_brief, plain
 from jaxmle.montecarlo.planning import Planned
-from jaxmle.montecarlo.store.digests import array_digest, digest
+from jaxmle.montecarlo.sameness.digests import array_digest, digest
 from jaxmle.montecarlo.store.fingerprint import differing_functions
 from jaxmle.solver.status import Status
 from jaxmle.theory.projection import PseudoTrue

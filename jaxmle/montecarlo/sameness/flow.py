@@ -12,7 +12,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from jaxmle.montecarlo.store.digests import digest
+from jaxmle.montecarlo.sameness.digests import digest
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 

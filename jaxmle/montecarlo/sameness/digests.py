@@ -43,7 +43,7 @@ def tracer() -> dict[str, str]:
     """What a trace depends on besides the user's code. Between two tracers, equal code may trace apart."""
     sources = [
         hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-        for folder in ("numerics", "model", "compiler", "families", "montecarlo/store")
+        for folder in ("numerics", "model", "compiler", "families", "montecarlo")
         for file in (_PACKAGE / folder).rglob("*.py")
     ]
     return {"jax": jax.__version__, "backend": jax.default_backend(), "jaxmle": digest(sorted(sources))}

@@ -21,8 +21,8 @@ import jax
 import numpy as np
 
 from jaxmle.model.model import Model
-from jaxmle.montecarlo.store.digests import array_digest, digest
-from jaxmle.montecarlo.store.flow import flow_digest
+from jaxmle.montecarlo.sameness.digests import array_digest, digest
+from jaxmle.montecarlo.sameness.flow import flow_digest
 
 _CONSTANTS = ("LOAD_CONST", "RETURN_CONST", "LOAD_SMALL_INT", "KW_NAMES")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_NAME", "IMPORT_FROM")

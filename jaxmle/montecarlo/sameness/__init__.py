@@ -1,0 +1,1 @@
+"""Whether a user's function is still the same: digests of its code, its flow and its trace."""
