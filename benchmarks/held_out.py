@@ -8,85 +8,90 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
 from jax.scipy.special import gammaln
+from scipy.special import expit
 
 from benchmarks.workloads import BETA, COEFFICIENTS, POSITIVE, Workload, draw_design
 
 
-def nakagami(p, x):
-    m, ratio = p["shape"], p["shape"] / p["spread"]
-    return jnp.log(2) + m * jnp.log(ratio) - gammaln(m) + (2 * m - 1) * jnp.log(x) - ratio * x**2
+def exponentiated_exponential(p, x):
+    decay = p["rate"] * x
+    return jnp.log(p["power"] * p["rate"]) - decay + (p["power"] - 1) * jnp.log(-jnp.expm1(-decay))
 
 
-def draw_nakagami(rng, count):
-    return np.sqrt(rng.gamma(2, 3 / 2, (count, 30)))
+def draw_exponentiated_exponential(rng, count):
+    return -np.log1p(-(rng.random((count, 30)) ** (1 / 2.5))) / 0.7
 
 
-def inverse_gaussian(p, r):
-    y, mean = r["y"], jnp.exp(r["X"] @ p["beta"])
-    return (jnp.log(p["shape"] / (2 * jnp.pi * y**3)) - p["shape"] * (y - mean) ** 2 / (mean**2 * y)) / 2
+def meta_regression(p, r):
+    mean = p["level"] + p["slope"] * r["dose"]
+    return stats.norm.logpdf(r["effect"], mean, jnp.sqrt(r["variance"] + p["between"]))
 
 
-def draw_inverse_gaussian(rng, count):
-    X = draw_design(rng, count, 120)
-    return {"X": X, "y": rng.wald(np.exp(0.4 * X @ BETA), 4)}
+def draw_meta_regression(rng, count):
+    dose, variance = rng.normal(size=(count, 80)), rng.uniform(0.02, 0.3, (count, 80))
+    return {
+        "dose": dose,
+        "variance": variance,
+        "effect": rng.normal(0.3 + 0.2 * dose, np.sqrt(variance + 0.4)),
+    }
 
 
-def heteroskedastic(p, r):
-    return stats.norm.logpdf(r["y"], r["X"] @ p["beta"], jnp.exp(r["X"][:3] @ p["gamma"]))
+def beta_regression(p, r):
+    a = p["precision"] * jax.nn.sigmoid(r["X"] @ p["beta"])
+    b = p["precision"] - a
+    kernel = (a - 1) * jnp.log(r["y"]) + (b - 1) * jnp.log1p(-r["y"])
+    return kernel + gammaln(p["precision"]) - gammaln(a) - gammaln(b)
 
 
-def draw_heteroskedastic(rng, count):
-    X = draw_design(rng, count, 400)
-    return {"X": X, "y": rng.normal(X @ BETA, np.exp(X[..., :3] @ [0.3, 0.4, -0.2]))}
+def draw_beta_regression(rng, count):
+    X = draw_design(rng, count, 300)
+    mean = expit(0.4 * X @ BETA)
+    return {"X": X, "y": rng.beta(20 * mean, 20 * (1 - mean))}
 
 
-def count_series(p, x):
-    def step(mean, count):
-        return p["floor"] + p["news"] * count + p["memory"] * mean, stats.poisson.logpmf(count, mean)
+def arma(p, x):
+    def step(forecast, value):
+        error = value - p["mean"] - forecast
+        return p["ar"] * (value - p["mean"]) + p["ma"] * error, error
 
-    return jax.lax.scan(step, x.mean(), x)[1]
-
-
-def draw_count_series(rng, count):
-    x, mean = np.empty((count, 1200)), np.full(count, 5.0)
-    for t in range(x.shape[1]):
-        x[:, t] = rng.poisson(mean)
-        mean = 1 + 0.35 * x[:, t] + 0.45 * mean
-    return x
+    return stats.norm.logpdf(jax.lax.scan(step, 0.0, x)[1], 0, p["sd"])
 
 
-def johnson(p, x):
-    z = (x - p["loc"]) / p["scale"]
-    slope = p["tail"] / (p["scale"] * jnp.sqrt(1 + z**2))
-    return stats.norm.logpdf(p["skew"] + p["tail"] * jnp.arcsinh(z)) + jnp.log(slope)
+def draw_arma(rng, count):
+    errors = rng.normal(0, 1.5, (count, 1000))
+    x = errors.copy()
+    for t in range(1, x.shape[1]):
+        x[:, t] += 0.6 * x[:, t - 1] + 0.3 * errors[:, t - 1]
+    return x + 1
 
 
-def draw_johnson(rng, count):
-    return 0.5 + 1.5 * np.sinh((rng.normal(size=(count, 5000)) + 0.6) / 1.3)
+def dagum(p, x):
+    log_odds = p["a"] * jnp.log(x / p["scale"])
+    return jnp.log(p["a"] * p["p"] / x) + p["p"] * log_odds - (p["p"] + 1) * jnp.logaddexp(0, log_odds)
+
+
+def draw_dagum(rng, count):
+    return 2 * (rng.random((count, 5000)) ** (-1 / 0.7) - 1) ** (-1 / 3)
 
 
 HELD_OUT = {
-    "nakagami": Workload(nakagami, {"shape": POSITIVE, "spread": POSITIVE}, draw_nakagami),
-    "inverse_gaussian": Workload(
-        inverse_gaussian, {"beta": COEFFICIENTS, "shape": POSITIVE}, draw_inverse_gaussian
+    "exponentiated_exponential": Workload(
+        exponentiated_exponential, {"power": POSITIVE, "rate": POSITIVE}, draw_exponentiated_exponential
     ),
-    "heteroskedastic": Workload(
-        heteroskedastic,
-        {"beta": COEFFICIENTS, "gamma": ("real", np.zeros(3))},
-        draw_heteroskedastic,
-        datasets=4096,
+    "meta_regression": Workload(
+        meta_regression,
+        {"level": ("real", 0.0), "slope": ("real", 0.0), "between": POSITIVE},
+        draw_meta_regression,
     ),
-    "count_series": Workload(
-        count_series,
-        {"floor": POSITIVE, "news": ("unit", 0.2), "memory": ("unit", 0.6)},
-        draw_count_series,
+    "beta_regression": Workload(
+        beta_regression, {"beta": COEFFICIENTS, "precision": POSITIVE}, draw_beta_regression, datasets=4096
+    ),
+    "arma": Workload(
+        arma,
+        {"mean": ("real", 0.0), "ar": ("unit", 0.5), "ma": ("unit", 0.5), "sd": POSITIVE},
+        draw_arma,
         whole=True,
         datasets=2048,
     ),
-    "johnson": Workload(
-        johnson,
-        {"loc": ("real", 0.0), "scale": POSITIVE, "skew": ("real", 0.0), "tail": POSITIVE},
-        draw_johnson,
-        datasets=1024,
-    ),
+    "dagum": Workload(dagum, {"a": POSITIVE, "p": POSITIVE, "scale": POSITIVE}, draw_dagum, datasets=1024),
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -47,9 +48,7 @@ def _in_one_loop(inputs: Values, outputs: Sequence[Node]) -> list[Array]:
 
     def combine(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
         known = {node: x.astype(node.dtype) for node, x in zip(inputs, right[1:], strict=False)}
-        results = [
-            lax.convert_element_type(x, FLOAT) for x in emit.evaluate(outputs, known, emit.Style(True))
-        ]
+        results = [x.astype(FLOAT) for x in emit.evaluate(outputs, known, emit.Style(True))]
         results = [finished, *results, *[empty] * (width - len(results))]
         tag = right[0].astype(np.int32)
         return [lax.select_n(tag, *cases) for cases in zip(left, right, results, strict=True)]
@@ -92,13 +91,9 @@ class _Lanes(Scalarizer):
         body = _Lanes(graph, graph.leaf("input", None, BOOL))
         carry = [self.leaves(var.aval) for var in eqn.outvars]
         state = [body.active, *itertools.chain(*(x.flat for x in carry))]
-        going, *moved = with_test(
-            body.active, body.run(eqn.params["body_jaxpr"], [*args[split:-carried], *carry])
-        )
-        following = [
-            going,
-            *(graph.select(body.active, *pair) for pair in zip(moved, state[1:], strict=True)),
-        ]
+        turned = body.run(eqn.params["body_jaxpr"], [*args[split:-carried], *carry])
+        going, *moved = with_test(body.active, turned)
+        following = [going, *map(partial(graph.select, body.active), moved, state[1:])]
 
         def is_earlier(node: Node) -> bool:
             return node.id < body.active.id
@@ -110,14 +105,11 @@ class _Lanes(Scalarizer):
             known = dict(zip(earlier, operands[len(state) :], strict=True))
 
             def turn(packed: Array) -> Array:
-                return jnp.concatenate(
-                    body.evaluate(following, known | dict(zip(state, _rows(packed), strict=True)))
-                )
+                now = dict(zip(state, _rows(packed), strict=True))
+                return jnp.concatenate(body.evaluate(following, known | now))
 
-            # As one array, since XLA would dispatch a copy for each.
-            return _rows(
-                lax.while_loop(lambda x: x[:LANES].sum() > 0, turn, jnp.concatenate(operands[: len(state)]))
-            )
+            packed = jnp.concatenate(operands[: len(state)])  # XLA would dispatch a copy for each array
+            return _rows(lax.while_loop(lambda packed: packed[:LANES].sum() > 0, turn, packed))
 
         self.stages.append(_Stage([*first, *earlier], state, run))
         return carry
@@ -127,15 +119,14 @@ class _Lanes(Scalarizer):
 
     def evaluate(self, roots: Sequence[Node], known: Values) -> list[Array]:
         def compute(nodes: Sequence[Node], later: Sequence[Node]) -> list[Array]:
-            reached = dict.fromkeys(ancestors(nodes, lambda node: () if node in known else node.args))
-            kept = ancestors(later, lambda node: () if node in known or node in reached else node.args)
-            outputs = list(
-                dict.fromkeys([*nodes, *(n for n in kept if n in reached and n.args and n not in known)])
-            )
-            values = dict(
-                zip(outputs, _in_one_loop({n: known[n] for n in reached if n in known}, outputs), strict=True)
-            )
-            known.update({node: x for node, x in values.items() if node.args and node not in known})
+            """The nodes, in one loop that also keeps whatever the `later` ones share with them."""
+            reached = ancestors(nodes, lambda node: () if node in known else node.args)
+            inputs = {node: known[node] for node in reached if node in known}
+            new = {node for node in reached if node.args and node not in known}
+            read_later = ancestors(later, lambda node: () if node in known or node in new else node.args)
+            outputs = list(dict.fromkeys([*nodes, *(node for node in read_later if node in new)]))
+            values = dict(zip(outputs, _in_one_loop(inputs, outputs), strict=True))
+            known.update({node: x for node, x in values.items() if node in new})
             return [values[node] for node in nodes]
 
         for number, stage in enumerate(self.stages, 1):

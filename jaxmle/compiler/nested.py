@@ -50,18 +50,19 @@ def has_large_rows(likelihood: Likelihood) -> bool:
 def along_longest_axis(likelihood: Likelihood, fast: bool, most_operations: int) -> Nested:
     """Raises `Unsupported` where no axis of a row can stand for the rows."""
     lengths = {size for shape in _meetings(likelihood) for size in shape if size >= _SHORTEST}
+    row = replace(likelihood, by_row=False)
     for length in sorted(lengths, reverse=True)[:_MOST_TRIED]:
         # A lagged history has several lengths. Failing that, the shorter ones are other axes.
         for shortest in dict.fromkeys([max(length - _MOST_LAGS, _SHORTEST), length]):
             with suppress(Unsupported):
-                row = Translation(
-                    replace(likelihood, by_row=False), length, False, range(shortest, length + 1)
-                )
-                return Nested(row, fast, most_operations)
+                translation = Translation(row, length, False, range(shortest, length + 1))
+                return Nested(translation, fast, most_operations)
     raise Unsupported("no long axis within a row")
 
 
 class Nested:
+    """An objective's `prepare` and `expand`, from the translation of one row."""
+
     def __init__(self, translation: Translation, fast: bool, most_operations: int) -> None:
         self.translation, self.fast, self.length = translation, fast, translation.n
         if translation.derive or any(node.op == "joined" for node in emit.needed([translation.root])):
@@ -99,9 +100,8 @@ class Nested:
                 return lax.map(lambda row: function(row[0]), rows)
             return jax.vmap(lambda own, _: function(own))(*rows)
 
-        known = dict(
-            zip([*self.translation.params, *self.invariants], [*jnp.unstack(params), *values], strict=True)
-        )
+        known = dict(zip(self.translation.params, jnp.unstack(params), strict=True))
+        known.update(zip(self.invariants, values, strict=True))
         terms = [weights * x for x in emit.side_by_side(self.outputs, known, emit.Style(self.fast), each)]
         flat = picked(jnp.stack(totals(terms)), self.places)
         return flat[0], flat[1 : 1 + size], flat[1 + size :].reshape(size, size)

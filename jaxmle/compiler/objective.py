@@ -174,9 +174,8 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
         return emit.side_by_side(elements, known, emit.Style(fast), each)
 
     plain = len(passes) == len(passes[0].sources) == 1 and not derive and dtype == FLOAT
-    return Objective(
-        prepare, expand, True, sum(node.rows for node in invariants), side_by_side if plain else None
-    )
+    reads = sum(node.rows for node in invariants)
+    return Objective(prepare, expand, True, reads, side_by_side if plain else None)
 
 
 def nested_objective(likelihood: Likelihood, fast: bool) -> Objective:

@@ -10,11 +10,10 @@ import jax
 
 from jaxmle.compiler.machine import compile_for_device
 
+TRACING = threading.RLock()  # one for all: JAX cannot trace a custom derivative rule in two threads at once
+
 
 class Once:
-    # One for all: JAX cannot trace one custom derivative rule in two threads at once.
-    _lock = threading.RLock()
-
     def __init__(self, function: Callable[..., Any], donated: int | None = None) -> None:
         self._function, self._warm = compile_for_device(function, donated), set[Any]()
 
@@ -22,7 +21,7 @@ class Once:
         device = jax.default_device.value
         if device in self._warm:
             return self._function(*args)
-        with self._lock:
+        with TRACING:
             result = self._function(*args)
             self._warm.add(device)
         return result

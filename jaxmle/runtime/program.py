@@ -23,7 +23,7 @@ from jaxmle.model.space import Space
 from jaxmle.runtime import side_by_side
 from jaxmle.runtime.blas import load_lapack_for
 from jaxmle.runtime.devices import aligned_empty, element, in_sequence, map_block, on_every_core, spans
-from jaxmle.runtime.once import Once
+from jaxmle.runtime.once import TRACING, Once
 from jaxmle.runtime.reading import Reading
 from jaxmle.runtime.windows import Window, in_place
 from jaxmle.solver.loop import Iterate
@@ -83,7 +83,8 @@ class Program:
 
     @functools.cached_property
     def in_lanes(self) -> bool:
-        return in_sequence() and side_by_side.suits(self.space, self.objective)
+        with TRACING:
+            return in_sequence() and side_by_side.suits(self.space, self.objective)
 
     def stage(self, columns: Mapping[Hashable, np.ndarray], weights: np.ndarray | None) -> Dataset:
         """Put a block's datasets where the solver reads them, in place of this thread's previous block."""
@@ -131,9 +132,8 @@ class Program:
         slow = np.flatnonzero(points["steps"] > _USUAL_STEPS)
         slow = slow[(jobs["steps"][slow] > _USUAL_STEPS) & (points["certified"][slow] == 0)]
         if len(slow):
-            points[slow] = self._in_calls(
-                block, jobs[slow], None, small_call if len(slow) <= 4 * few else large_call
-            )
+            at_once = small_call if len(slow) <= 4 * few else large_call
+            points[slow] = self._in_calls(block, jobs[slow], None, at_once)
         return points
 
     def _in_calls(self, block: Dataset, jobs: np.ndarray, optimizer: Any, at_once: int) -> np.ndarray:
