@@ -23,7 +23,7 @@ from likelihoods import (
     negative_binomial,
     verdict,
 )  # fmt: skip
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmle as jm
 from jaxmle import Status
@@ -131,6 +131,20 @@ def test_limit_is_the_poisson_model(log_prob, extra, status, end):
         assert fit.se["mean"] == pytest.approx(np.sqrt(3 / 60 / repeats), rel=1e-4)
         assert fit.loglik / repeats == pytest.approx(POISSON_LOGLIK, abs=1e-5)
         assert np.isnan(fit.se["extra"])
+
+
+def test_a_ray_on_which_the_hessian_turns_to_noise_first():
+    model = jm.Model(
+        lambda p, y: stats.nbinom.logpmf(y, p["size"], p["size"] / (p["size"] + p["mean"])),
+        params={"size": jm.positive(1.0), "mean": jm.positive(1.0)},
+    )
+    y = np.random.default_rng(200).poisson(4.0, (1000, 200))
+    excess = y.var(1) / y.mean(1) - 1  # the maximum is finite exactly where this is positive
+    y, excess = y[np.abs(excess) > 8e-4], excess[np.abs(excess) > 8e-4]
+    fits = jm.fit_batch(model, y)
+    assert_array_equal(fits.status, np.where(excess > 0, Status.CONVERGED, Status.DIVERGED))
+    poisson = scipy.stats.poisson.logpmf(y, y.mean(1, keepdims=True)).sum(1)
+    assert_allclose(fits.loglik[excess < 0], poisson[excess < 0], rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 from jaxmle.runtime.findings import without_estimate
 from jaxmle.runtime.group import Group
 from jaxmle.runtime.second_pass.diagnosis import MOST_FOR_VALUES_ALONE, at_a_glance, diagnose, unresolved
+from jaxmle.runtime.second_pass.limits import before_the_hessian_failed
 from jaxmle.runtime.second_pass.noise import noise_at, strayed, walked_back
 from jaxmle.runtime.second_pass.starts import best_of, from_feasible_starts, off_the_switch, scattered
 from jaxmle.solver.status import Status
@@ -35,12 +36,16 @@ def resolve(group: Group, points: np.ndarray) -> np.ndarray:
 def _from_points(group: Group, points: np.ndarray) -> np.ndarray:
     findings, points = without_estimate(group.space, len(group)), off_the_switch(group, points)
     findings["status"][~np.isfinite(points["loss"])] = Status.INVALID
+    first = points.copy()
     if (left := unresolved(findings)).any():
         points[left] = walked_back(group[left], points[left], among=group.space.logarithmic)
         findings[left], points[left] = at_a_glance(group[left], points[left])
     for some in _in_parts(group, unresolved(findings)):
         stubborn = walked_back(group[some], points[some], among=~group.space.logarithmic)
         findings[some] = _diagnose_with_restarts(group[some], stubborn)
+    if len(some := np.flatnonzero(np.isin(findings["status"], (Status.NO_CONVERGENCE, Status.UNBOUNDED)))):
+        limits = before_the_hessian_failed(group[some], first[some])
+        findings[some] = np.where(unresolved(limits), findings[some], limits)
     # Where a logarithm has run until the numbers gave out, what looks like an edge or a plateau is neither.
     free = np.abs(group.space.unconstrain(findings["params"], group.fixed))
     spent = (group.space.logarithmic & np.isfinite(free) & (free > _LAST_LOGARITHM)).any(-1)

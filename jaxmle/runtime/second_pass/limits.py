@@ -15,10 +15,12 @@ from jaxmle.runtime.second_pass.noise import noise_at
 from jaxmle.solver.status import Status
 
 _DEEP_ENOUGH = 1e-10  # a decrement
+_NEAR_LIMIT, _IN_SIGHT_OF_LIMIT = 1e-3, 0.03  # decrements from which a ray may be extrapolated
 _ABOVE_NOISE = 1e4
 _SLOWEST = 0.8  # ratio of one step to the last that can be extrapolated
 _AT_THE_END = 100.0  # a logarithm
 _SINGULAR = 1e11  # a variance inflation
+_RETREATS = (2.5, 3.5, 4.5, 6.0, 8.0)
 _OTHER_PROBES = np.array([1e-4, 1e-5, 1e-3, 1e-2, 1e-6])
 
 
@@ -70,7 +72,7 @@ def _trail_far_behind(group: Group, points: np.ndarray) -> np.ndarray:
     return _trail_ahead(group, group.solve(points["free"] - 7 * points["move"], 1))
 
 
-def _running(group: Group, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _running(group: Group, trail: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
     """Whether each trail follows a ray, and the step of each coordinate that runs along it, else 0."""
     decrement, (earlier, later) = trail["decrement"], np.diff(trail["free"], axis=1).swapaxes(0, 1)
     variance, curvature = (np.diagonal(trail[name], 0, -2, -1) for name in ("inverse", "curvature"))
@@ -91,9 +93,17 @@ def _running(group: Group, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     as_promised = np.abs(gains - 0.7 * promised) < 0.35 * promised + 1e-15 * np.abs(trail["loss"][:, :2])
     on_ray = trail["undamped"].all(1) & (as_promised & (shrinkage > 0.02) & (shrinkage < 0.85)).all(1)
     on_ray &= np.abs(np.log(shrinkage[:, 1] / shrinkage[:, 0])) < 0.3
-    on_ray &= running.any(-1) & (decrement[:, 2] < 1e-3 + 0.1 * group.tail)
+    on_ray &= running.any(-1) & (decrement[:, 2] < within + 0.1 * group.tail)
     on_ray &= (fading | (variance[:, 2] * curvature[:, 2] < _SINGULAR)).all(-1)
     return on_ray, np.where(running, later, np.sign(journey) * spent)
+
+
+def _closes_in(trail: np.ndarray) -> np.ndarray:
+    """Whether Newton's method is gathering speed: a remote maximum, which from behind looks like a ray."""
+    decrement = trail["decrement"]
+    shrinkage, kept = decrement[:, 1:] / decrement[:, :2], -np.diff(trail["loss"]) / decrement[:, :2]
+    quickens = (shrinkage[:, 0] < 0.3) & (shrinkage[:, 1] < 0.75 * shrinkage[:, 0])
+    return quickens & trail["undamped"].all(1) & (np.abs(kept - 0.55) < 0.15).all(1)
 
 
 def params_in_the_limit(group: Group, free: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -132,8 +142,8 @@ def _refit_at_ends(
         findings[name][some[agrees]] = sharper[name][agrees]
 
 
-def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
-    space, (on_ray, step) = group.space, _running(group, trail)
+def _at_limits(group: Group, trail: np.ndarray, within: float = _NEAR_LIMIT) -> np.ndarray:
+    space, (on_ray, step) = group.space, _running(group, trail, within)
     running = step != 0
     findings = regular(space, trail[:, 2], group.held)
     limit = np.where(running, trail["free"][:, 2], extrapolated(trail["free"] + trail["move"]))
@@ -174,17 +184,55 @@ def _at_limits(group: Group, trail: np.ndarray) -> np.ndarray:
     return findings
 
 
+def _unbeaten(group: Group, trail: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """The limits of the trails. A supremum that a later point has beaten is none."""
+    findings, margin = _at_limits(group, trail), 1e-6 + 10 * noise_at(group, later)
+    findings[-later["loss"] > findings["loglik"] + margin] = without_estimate(group.space, 1)
+    return findings
+
+
+def _supremum(points: np.ndarray, trail: np.ndarray, onward: np.ndarray) -> np.ndarray:
+    """The log-likelihood's limit from each point, if its slope `onward` goes on fading as along the trail."""
+    slopes, places = ((trail[name] * onward[:, None]).sum(-1) for name in ("slope", "free"))
+    rate = np.log(slopes[:, 0] / slopes[:, 2]) / (places[:, 2] - places[:, 0])
+    return -points["loss"] - (points["slope"] * onward).sum(-1) / rate
+
+
+def before_the_hessian_failed(group: Group, points: np.ndarray) -> np.ndarray:
+    """Limits seen from farther back on the longest journey of a logarithm; NO_CONVERGENCE for the rest.
+
+    A formula's curvature can turn to noise long before its values do, and then no step points along the ray.
+    """
+    findings = without_estimate(group.space, len(group))
+    journey = (points["free"] - group.start) * group.space.logarithmic
+    onward = np.eye(journey.shape[-1])[np.abs(journey).argmax(-1)] * np.sign(journey)
+    for retreat in _RETREATS:
+        far = np.abs(journey).max(-1) > retreat
+        if (some := far & (findings["status"] == Status.NO_CONVERGENCE)).any():
+            part = group[some]
+            back = part.holding(onward[some] != 0).solve((points["free"] - retreat * onward)[some], 20)
+            trail = _trail_ahead(part, part.solve(back["free"], 0))
+            found = _at_limits(part, trail, _IN_SIGHT_OF_LIMIT)
+            # The point itself is nearer, and its slope says how much is left to gain. The two must agree.
+            nearer = _supremum(points[some], trail, onward[some])
+            agrees = np.abs(nearer - found["loglik"]) < 0.1 * (found["loglik"] + trail["loss"][:, 2])
+            found["loglik"] = nearer
+            findings[np.flatnonzero(some)[agrees]] = found[agrees]
+    return findings
+
+
 def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Findings for limits and late regular maxima, NO_CONVERGENCE for the rest; and where each got to."""
     findings = without_estimate(group.space, len(group))
-    checkpoints, points = points, _follow(group, points)
+    checkpoints, points, closing = points, _follow(group, points), np.zeros(len(group), bool)
 
     def unsettled(origins: np.ndarray) -> np.ndarray:
         near = (origins["undamped"] == 1) & (origins["decrement"] < 2)
         return near & (findings["status"] == Status.NO_CONVERGENCE) & (points["certified"] == 0)
 
     if (some := unsettled(points)).any():
-        findings[some] = _at_limits(group[some], _trail_ahead(group[some], points[some]))
+        ahead = _trail_ahead(group[some], points[some])
+        findings[some], closing[some] = _at_limits(group[some], ahead), _closes_in(ahead)
     for distance in _OTHER_PROBES:
         if (some := unsettled(points)).any():
             retried = group[some].solve(points["free"][some], 8, stop_in_tail=False, probe_distance=distance)
@@ -194,12 +242,8 @@ def settle(group: Group, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (checkpoints, _trail_behind),
         (checkpoints, _trail_far_behind),
     ]:
-        if (some := unsettled(origins)).any():
-            findings[some] = _at_limits(group[some], trail(group[some], origins[some]))
-            # A supremum that a later point has beaten is none.
-            margin = 1e-6 + 10 * noise_at(group[some], points[some])
-            beaten = -points["loss"][some] > findings["loglik"][some] + margin
-            findings[np.flatnonzero(some)[beaten]] = without_estimate(group.space, 1)
+        if (some := unsettled(origins) & ~closing).any():
+            findings[some] = _unbeaten(group[some], trail(group[some], origins[some]), points[some])
     certified = points["certified"] == 1
     findings[certified] = regular(group.space, points[certified], group.held[certified])
     return findings, points
