@@ -104,7 +104,7 @@ class Batch:
     @functools.cached_property
     def _common_rows(self) -> np.ndarray:
         rows = self.program.reading.n if self.weights is None else self.weights.sum()
-        return np.broadcast_to(float(rows), self.count)
+        return np.full(self.count, float(rows))
 
     def stage(self, which: Any, count: int) -> Group:
         """Those datasets, where the solver can read them."""

@@ -13,6 +13,8 @@ from jaxmle.runtime.intake import Table, check_row_order, label, read_table, rea
 from jaxmle.runtime.reading import Column, Reading
 from jaxmle.runtime.second_pass.starts import candidates_for_support
 
+_PRECISIONS = {np.float32: "float32", np.float64: "float64"}
+
 
 def submit(
     model: Model,
@@ -125,12 +127,9 @@ def plan(
 def precision(dtype: Any) -> str:
     """The name of a float type, from a name in any letter case or a type."""
     try:
-        name = np.dtype(dtype.lower() if isinstance(dtype, str) else dtype).name
-    except TypeError:
-        name = None
-    if name not in ("float32", "float64"):
-        raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
-    return name
+        return _PRECISIONS[np.dtype(dtype.lower() if isinstance(dtype, str) else dtype).type]
+    except (TypeError, KeyError):
+        raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}.") from None
 
 
 def why_infeasible(batch: Batch) -> str:

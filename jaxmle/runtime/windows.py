@@ -39,7 +39,9 @@ def _address(array: np.ndarray) -> int:
 def in_place(values: np.ndarray, dtype: Any, length: int) -> Window | None:
     """A window of that length onto the array that `values` is a slice of, if there is one that holds them."""
     parent = values.base
-    if not (isinstance(parent, np.ndarray) and values.dtype == parent.dtype == dtype):
+    if not (
+        isinstance(parent, np.ndarray) and values.dtype == parent.dtype == dtype and parent.size >= length
+    ):
         return None
     if not (parent.flags.c_contiguous and values.flags.c_contiguous and values.flags.aligned):
         return None
