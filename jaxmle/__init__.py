@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 
 jax.config.update("jax_enable_x64", True)
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = [
     "BiasCorrection",
     "Bootstrap",
