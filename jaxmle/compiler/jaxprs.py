@@ -44,6 +44,17 @@ def variables(atoms: Iterable[Any]) -> list[core.Var]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
 
 
+def sources(closed: core.ClosedJaxpr) -> tuple[set[core.Var], set[core.Var]]:
+    """A likelihood's variables that depend on its parameters, and those that depend on its data."""
+    params, *columns = closed.jaxpr.invars
+    found = {params}, set(columns)
+    for eqn in closed.jaxpr.eqns:
+        for reached in found:
+            if not reached.isdisjoint(variables(eqn.invars)):
+                reached.update(eqn.outvars)
+    return found
+
+
 def needed_for(closed: core.ClosedJaxpr, wanted: Iterable[Any]) -> tuple[list[core.JaxprEqn], set[core.Var]]:
     """The equations and variables that `wanted` depends on."""
     needed, equations = set(variables(wanted)), []

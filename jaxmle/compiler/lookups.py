@@ -16,7 +16,7 @@ from jax import Array
 from jax.extend import core
 
 from jaxmle.compiler.graph import FLOAT, Unsupported
-from jaxmle.compiler.jaxprs import bind, replay, variables
+from jaxmle.compiler.jaxprs import bind, replay, sources, variables
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
 
 _LOOKUPS = ("gather", "dynamic_slice")
@@ -25,13 +25,11 @@ _MOST_ELEMENTS = 2**26  # in the rows' Hessians, and in that of the tables
 
 def _reads(closed: core.ClosedJaxpr) -> dict[core.Var, tuple[core.Var, core.JaxprEqn | None]]:
     """Where parameters enter a row: each such value, the table that it is from, and the lookup if any."""
-    jaxpr = closed.jaxpr
-    from_params, from_data, reads = {jaxpr.invars[0]}, set(jaxpr.invars[1:]), {}
-    for eqn in jaxpr.eqns:
+    (from_params, from_data), reads = sources(closed), {}
+    for eqn in closed.jaxpr.eqns:
         operands = variables(eqn.invars)
         tables = [var for var in operands if var in from_params and var not in from_data]
         if not from_data.isdisjoint(operands):
-            from_data.update(eqn.outvars)
             indices = variables(eqn.invars[1:])
             if eqn.primitive.name in _LOOKUPS and tables and from_params.isdisjoint(indices):
                 filler = eqn.params.get("fill_value")
@@ -40,8 +38,6 @@ def _reads(closed: core.ClosedJaxpr) -> dict[core.Var, tuple[core.Var, core.Jaxp
                 reads[eqn.outvars[0]] = (tables[0], eqn)
             else:
                 reads.update({var: (var, None) for var in tables})
-        if not from_params.isdisjoint(operands):
-            from_params.update(eqn.outvars)
     moving = {var: source for var, source in reads.items() if jnp.issubdtype(var.aval.dtype, jnp.inexact)}
     if any(var.aval.dtype != FLOAT for var in moving):
         raise Unsupported("parameters in another precision")

@@ -20,7 +20,7 @@ from jaxmle.compiler import emit
 from jaxmle.compiler.gram import picked, totals
 from jaxmle.compiler.graph import Unsupported
 from jaxmle.compiler.hessian import score_and_hessian
-from jaxmle.compiler.jaxprs import under_rules, variables
+from jaxmle.compiler.jaxprs import sources, under_rules
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
 from jaxmle.compiler.machine import CPU_SWAPS
 from jaxmle.compiler.powers import with_shared_logarithms
@@ -34,13 +34,8 @@ _MOST_UNROLLED = 120  # elements in a row; with more, compiling them one by one 
 
 def _meetings(likelihood: Likelihood) -> list[tuple[int, ...]]:
     """The shapes of a row's values that depend on both the parameters and the data."""
-    jaxpr, shapes = likelihood.closed.jaxpr, []
-    from_params, from_data = {jaxpr.invars[0]}, set(jaxpr.invars[1:])
-    for eqn in jaxpr.eqns if likelihood.by_row else ():
-        for sources in (from_params, from_data):
-            sources.update(() if sources.isdisjoint(variables(eqn.invars)) else eqn.outvars)
-        shapes += [var.aval.shape for var in eqn.outvars if var in from_params and var in from_data]
-    return shapes
+    from_params, from_data = sources(likelihood.closed)
+    return [var.aval.shape for var in from_params & from_data] if likelihood.by_row else []
 
 
 def has_large_rows(likelihood: Likelihood) -> bool:
@@ -65,7 +60,7 @@ class Nested:
 
     def __init__(self, translation: Translation, fast: bool, most_operations: int) -> None:
         self.translation, self.fast, self.length = translation, fast, translation.n
-        if translation.derive or any(node.op == "joined" for node in emit.needed([translation.root])):
+        if translation.derive:
             raise Unsupported("a row that needs more than the graph")
         score, hessian = score_and_hessian(translation.scalarizer, translation.root, translation.params)
         elements = [translation.root, *score, *hessian]
@@ -91,8 +86,9 @@ class Nested:
         values = under_rules(jax.vmap(of_row, out_axes=axes), CPU_SWAPS if self.fast else {})(*columns)
         return values, jnp.ones(len(columns[0])) if data.weights is None else data.weights
 
-    def expand(self, params: Array, prepared: tuple[list[Array], Array]) -> tuple[Array, Array, Array]:
-        (values, weights), size = prepared, params.size
+    def expand(self, params: Array, prepared: tuple[list[Array], Array]) -> Array:
+        """The value, score and Hessian, end to end."""
+        values, weights = prepared
 
         def each(function: Callable[[list[Array]], Any], stacks: list[Array]) -> Any:
             rows = stacks, weights  # the weights give the length even where there are no stacks
@@ -103,5 +99,4 @@ class Nested:
         known = dict(zip(self.translation.params, jnp.unstack(params), strict=True))
         known.update(zip(self.invariants, values, strict=True))
         terms = [weights * x for x in emit.side_by_side(self.outputs, known, emit.Style(self.fast), each)]
-        flat = picked(jnp.stack(totals(terms)), self.places)
-        return flat[0], flat[1 : 1 + size], flat[1 + size :].reshape(size, size)
+        return picked(jnp.stack(totals(terms)), self.places)

@@ -40,6 +40,11 @@ class Expansion(NamedTuple):
     gradient: Array
     hessian: Array
 
+    @classmethod
+    def of_flat(cls, flat: Array, size: int) -> Expansion:
+        """From the three end to end, for that many variables."""
+        return cls(flat[0], flat[1 : 1 + size], flat[1 + size :].reshape(size, size))
+
 
 class Objective(NamedTuple):
     prepare: Callable[[Dataset], Any]  # once a fit: whatever depends on the data alone
@@ -141,8 +146,6 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
     """The pass by way of the scalar graph. Raises `Unsupported` where there is none."""
     translation = Translation(likelihood, n, weighted)
     graph, root, derive = translation.graph, translation.root, translation.derive
-    if any(node.op == "joined" for node in emit.needed([root])):
-        raise Unsupported("a concatenation of rows")
     condition, roots = (fast and best_branching(graph, root)) or (graph.one, [root])
     passes = [_Pass(translation, root, fast and dtype == FLOAT) for root in roots]
     outputs = [condition, *(node for each in passes for node in each.outputs)]
@@ -180,7 +183,7 @@ def compiled_objective(likelihood: Likelihood, n: int, weighted: bool, fast: boo
 
 def nested_objective(likelihood: Likelihood, fast: bool) -> Objective:
     nested = along_longest_axis(likelihood, fast, MOST_OPERATIONS)
-    return Objective(nested.prepare, lambda params, rows: Expansion(*nested.expand(params, rows)), True)
+    return Objective(nested.prepare, lambda x, rows: Expansion.of_flat(nested.expand(x, rows), x.size), True)
 
 
 def lookup_objective(likelihood: Likelihood, n: int, fast: bool) -> Objective:

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxmle.compiler.emit import padded
+from jaxmle.compiler.emit import needed, padded
 from jaxmle.compiler.graph import FLOAT, Graph, Node, Unsupported, ancestors, each
-from jaxmle.compiler.jaxprs import Rule, needed_for, replay, under_rules, variables
+from jaxmle.compiler.jaxprs import Rule, needed_for, replay, sources, under_rules, variables
 from jaxmle.compiler.likelihood import Dataset, Likelihood, without_absent_rows
 from jaxmle.compiler.row_moves import stretches
 from jaxmle.compiler.scalarize import Scalarizer, about, as_array
@@ -38,7 +38,7 @@ class Translation:
         self._derived: list[core.Var] = []
         self._inputs: dict[core.Var, np.ndarray] = {}
         self._values = {jaxpr.invars[0]: self._new_params(jaxpr.invars[0])}
-        self._from_params, self._from_data = {jaxpr.invars[0]}, set(jaxpr.invars[1:])
+        self._from_params, self._from_data = sources(likelihood.closed)
         self._weight = self.graph.leaf("input", None, rows=n, live=False) if weighted else None
         for var, value in zip(jaxpr.constvars, likelihood.closed.consts, strict=True):
             try:
@@ -51,6 +51,8 @@ class Translation:
         self.root = self.graph.zero
         for piece in pieces:
             self.root = self.graph.add(self.root, self._total(piece))
+        if any(node.op == "joined" for node in needed([self.root])):
+            raise Unsupported("a concatenation of rows")
 
     def _pieces(self, output: Any) -> list[Any]:
         """Vectors with the same sum as the output: a time series often starts with a term of its own."""
@@ -117,10 +119,7 @@ class Translation:
 
     def _translate(self, eqn: core.JaxprEqn) -> None:
         operands = variables(eqn.invars)
-        for sources in (self._from_params, self._from_data):
-            if not sources.isdisjoint(operands):
-                sources.update(eqn.outvars)
-        live, reads_data = (eqn.outvars[0] in sources for sources in (self._from_params, self._from_data))
+        live, reads_data = eqn.outvars[0] in self._from_params, eqn.outvars[0] in self._from_data
         # Once an operation is left to JAX, so is what follows from it, until parameters meet data.
         must_see = live and (reads_data or self._has_rows(eqn))
         if not must_see and any(var not in self._values for var in operands):

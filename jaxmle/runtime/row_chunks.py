@@ -136,8 +136,7 @@ class ChunkedProgram(Program):
     @functools.cached_property
     def _turn(self) -> Once:
         def turn(job: Array, first: Array, iterate: Iterate, total: Array) -> tuple[Iterate, Array, Array]:
-            problem, size = self._problem(job), self.space.size
-            loglik = Expansion(total[0], total[1 : 1 + size], total[1 + size :].reshape(size, size))
+            problem, loglik = self._problem(job), Expansion.of_flat(total, self.space.size)
             advanced = advance(problem.newton, iterate, problem.loss(iterate.trial, loglik))
             iterate = jax.tree.map(
                 lambda a, b: jnp.where(first, a, b).astype(b.dtype), problem.begin(), advanced

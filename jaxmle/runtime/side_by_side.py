@@ -93,7 +93,7 @@ class SideBySide:
         def expand(params: Array) -> Expansion:
             size = params.size
             flat = for_all_lanes(partial(one_kernel(self._pass), prepared), params, 1 + size + size**2)
-            return Expansion(flat[0], flat[1 : 1 + size], flat[1 + size :].reshape(size, size))
+            return Expansion.of_flat(flat, size)
 
         problem = self._problem(job[:-1])
         return problem.point(problem.solve(expand), job[-1])
